@@ -1,0 +1,82 @@
+//! Async reads and writes on a pipe, socket or terminal, without the threads that `tokio::io::stdin`
+//! needs. Threads count against the sandbox's process limit.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use tokio::io::unix::AsyncFd;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+pub(crate) struct Fd(AsyncFd<OwnedFd>);
+
+impl Fd {
+    pub(crate) fn new(fd: impl Into<OwnedFd>) -> io::Result<Self> {
+        let fd = register(fd.into())?;
+        let flags = OFlag::from_bits_retain(fcntl(&fd, FcntlArg::F_GETFL)?);
+        fcntl(&fd, FcntlArg::F_SETFL(flags | OFlag::O_NONBLOCK))?;
+        Ok(Self(fd))
+    }
+
+    pub(crate) fn duplicate(fd: BorrowedFd<'_>) -> io::Result<Self> {
+        Self::new(fd.try_clone_to_owned()?)
+    }
+}
+
+/// Hands a descriptor to the runtime, to be told when it is ready.
+#[allow(unsafe_code, reason = "tokio has no safe way to watch a descriptor of any kind")]
+pub(crate) fn register(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` names the same open file until it is dropped, and nothing replaces it.
+    Ok(unsafe { AsyncFd::register(fd) }?)
+}
+
+impl AsyncRead for Fd {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        loop {
+            let mut guard = ready!(self.0.poll_read_ready(cx))?;
+            let read =
+                guard.try_io(|fd| match nix::unistd::read(fd.as_fd(), buf.initialize_unfilled()) {
+                    // How a terminal says that its last user has gone.
+                    Err(Errno::EIO) => Ok(0),
+                    read => Ok(read?),
+                });
+            if let Ok(read) = read {
+                return Poll::Ready(read.map(|count| buf.advance(count)));
+            }
+        }
+    }
+}
+
+impl AsyncWrite for Fd {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        loop {
+            let mut guard = ready!(self.0.poll_write_ready(cx))?;
+            // A hung-up terminal stays ready for ever and takes nothing, which would spin here.
+            if guard.ready().is_write_closed() {
+                return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
+            }
+            if let Ok(written) = guard.try_io(|fd| Ok(nix::unistd::write(fd.as_fd(), buf)?)) {
+                return Poll::Ready(written);
+            }
+        }
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,151 @@
+//! Walks a directory into a listing or a tar archive, following no link.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, Metadata};
+use std::io::{self, BufRead, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use cofferdam_protocol::{Entry, EntryKind};
+use nix::libc;
+use tar::{Builder, Header};
+
+use super::open_regular;
+use super::unlock::Unlocker;
+
+pub(super) fn list(root: &Path, out: &mut impl Write) -> io::Result<()> {
+    walk(root, |_, path, kind, metadata| {
+        let stamp = format!(
+            "{:x}-{:x}-{:x}.{:x}-{:x}.{:x}",
+            metadata.ino(),
+            metadata.size(),
+            metadata.mtime(),
+            metadata.mtime_nsec(),
+            metadata.ctime(),
+            metadata.ctime_nsec(),
+        );
+        let path = path.as_os_str().as_bytes().into();
+        let entry =
+            Entry { path, kind, size: metadata.size(), mode: metadata.mode() & 0o7777, stamp };
+        serde_json::to_writer(&mut *out, &entry)?;
+        out.write_all(b"\n")
+    })
+}
+
+pub(super) fn pack(root: &Path, out: &mut impl Write) -> io::Result<()> {
+    let mut archive = Builder::new(out);
+    walk(root, |unlocker, path, kind, metadata| match kind {
+        EntryKind::Unreadable => {
+            Err(io::Error::other(format!("{} cannot be listed", path.display())))
+        }
+        _ => append(&mut archive, unlocker, path, metadata),
+    })?;
+    archive.finish()
+}
+
+pub(super) fn pack_selection(
+    root: &Path,
+    paths: impl BufRead,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let mut archive = Builder::new(out);
+    let mut unlocker = Unlocker::new(root);
+    for path in paths.split(0) {
+        let path = PathBuf::from(OsStr::from_bytes(&path?));
+        if let Some(metadata) =
+            unless_gone(unlocker.with(&path, |path| fs::symlink_metadata(path)))?
+        {
+            append(&mut archive, &mut unlocker, &path, &metadata)?;
+        }
+    }
+    archive.finish()
+}
+
+/// Visits each directory before what is in it.
+fn walk(
+    root: &Path,
+    mut visit: impl FnMut(&mut Unlocker<'_>, &Path, EntryKind, &Metadata) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut unlocker = Unlocker::new(root);
+    let mut open = vec![(PathBuf::new(), unlocker.with(Path::new(""), children)?)];
+    while let Some((directory, names)) = open.last_mut() {
+        let Some((name, metadata)) = names.pop() else {
+            open.pop();
+            continue;
+        };
+        let path = directory.join(name);
+        let kind = match metadata.file_type() {
+            kind if kind.is_file() => EntryKind::File,
+            kind if kind.is_symlink() => EntryKind::Symlink,
+            kind if kind.is_dir() => match unlocker.with(&path, children) {
+                Ok(names) => {
+                    open.push((path.clone(), names));
+                    EntryKind::Directory
+                }
+                Err(_) => EntryKind::Unreadable,
+            },
+            _ => EntryKind::Other,
+        };
+        visit(&mut unlocker, &path, kind, &metadata)?;
+    }
+    Ok(())
+}
+
+/// A directory's entries, last name first.
+fn children(directory: &Path) -> io::Result<Vec<(OsString, Metadata)>> {
+    let mut children = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        children
+            .extend(unless_gone(entry.metadata())?.map(|metadata| (entry.file_name(), metadata)));
+    }
+    children.sort_unstable_by(|a, b| b.0.cmp(&a.0));
+    Ok(children)
+}
+
+fn append(
+    archive: &mut Builder<impl Write>,
+    unlocker: &mut Unlocker<'_>,
+    path: &Path,
+    metadata: &Metadata,
+) -> io::Result<()> {
+    let mut header = Header::new_gnu();
+    header.set_metadata(metadata);
+    let appended = if metadata.is_file() {
+        unlocker.with(path, |path| open_regular(path, libc::O_NOFOLLOW)).and_then(|file| {
+            // The header has promised this size, whatever a running process does to the file.
+            archive.append_data(&mut header, path, file.chain(Shrunk).take(metadata.size()))
+        })
+    } else if metadata.is_symlink() {
+        unlocker.with(path, |path| fs::read_link(path)).and_then(|target| {
+            // `append_link` tidies a target that fits in the header, which would change the link.
+            match header.set_link_name_literal(target.as_os_str().as_bytes()) {
+                Ok(()) => archive.append_data(&mut header, path, io::empty()),
+                Err(_) => archive.append_link(&mut header, path, target),
+            }
+        })
+    } else if metadata.is_dir() {
+        archive.append_data(&mut header, path, io::empty())
+    } else {
+        Ok(())
+    };
+    let named =
+        |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
+    unless_gone(appended).map(drop).map_err(named)
+}
+
+struct Shrunk;
+
+impl Read for Shrunk {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        Err(io::Error::other("the file shrank while it was read"))
+    }
+}
+
+fn unless_gone<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
