@@ -183,6 +183,9 @@ impl Session {
             DecodeError::Unknown { id, .. } => (ErrorCode::UnknownRequest, *id),
             DecodeError::Malformed { id, .. } => (ErrorCode::InvalidRequest, *id),
         };
+        if code != ErrorCode::UnknownRequest {
+            self.link.on_lost_line(id);
+        }
         send(&self.link, &Failure::new(code, error).into_event(id));
     }
 }

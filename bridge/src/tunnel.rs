@@ -1,7 +1,6 @@
 //! TCP connections on the sandbox's loopback, carried as channels.
 
 use std::collections::HashMap;
-use std::io;
 use std::net::Ipv4Addr;
 use std::rc::Rc;
 
@@ -81,13 +80,17 @@ fn carry(link: &Link, id: Id, opening: impl Future<Output = Result<TcpStream, Fa
         reply(&link, id, Ok(Event::Connected { id }));
         // A streamed model reply is many small writes, and none should wait for the next.
         socket.set_nodelay(true)?;
-        tokio::io::copy_bidirectional_with_sizes(
+        match tokio::io::copy_bidirectional_with_sizes(
             &mut host,
             &mut socket,
             BUFFER_BYTES,
             BUFFER_BYTES,
         )
-        .await?;
-        io::Result::Ok(())
+        .await
+        {
+            Ok(_) => Ok(()),
+            // A reset, so that the peer cannot take a cut stream for a whole one.
+            Err(_) => socket.set_zero_linger(),
+        }
     });
 }

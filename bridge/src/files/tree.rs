@@ -51,8 +51,18 @@ pub(super) fn pack_selection(
 ) -> io::Result<()> {
     let mut archive = Builder::new(out);
     let mut unlocker = Unlocker::new(root);
+    let mut checked = PathBuf::new();
     for path in paths.split(0) {
         let path = PathBuf::from(OsStr::from_bytes(&path?));
+        let parent = path.parent().unwrap_or(&path);
+        // Paths mostly come folder by folder, so most need no second look at their way.
+        let mut way = parent.ancestors().take_while(|step| !checked.starts_with(step));
+        if way.any(|step| {
+            !unlocker.with(step, |step| fs::symlink_metadata(step)).is_ok_and(|it| it.is_dir())
+        }) {
+            continue;
+        }
+        parent.clone_into(&mut checked);
         if let Some(metadata) =
             unless_gone(unlocker.with(&path, |path| fs::symlink_metadata(path)))?
         {

@@ -59,6 +59,22 @@ async fn bad_lines_get_errors_and_the_connection_goes_on() {
 }
 
 #[tokio::test]
+async fn a_data_frame_that_cannot_be_read_leaves_no_file_with_a_hole() {
+    let (mut bridge, root) = (start(), tempfile::tempdir().unwrap());
+    ask(&mut bridge, r#"{"type":"hello","versions":[1]}"#).await;
+    let frames = [
+        &serde_json::json!({"type": "write_file", "id": 1, "path": root.path().join("file")})
+            .to_string(),
+        r#"{"type":"data","id":1,"channel":"in","base64":"!!"}"#,
+        r#"{"type":"data","id":1,"channel":"in","text":"rest"}"#,
+        r#"{"type":"end","id":1,"channel":"in"}"#,
+    ];
+    assert_eq!(ask(&mut bridge, &frames.join("\n")).await["code"], "invalid_request");
+    assert_eq!(ask(&mut bridge, "").await["code"], "failed");
+    assert_eq!(root.path().read_dir().unwrap().count(), 0);
+}
+
+#[tokio::test]
 async fn a_silent_host_ends_the_bridge_and_its_processes() {
     let mut bridge = start();
     let frames = "{\"type\":\"hello\",\"versions\":[1],\"heartbeat_timeout_ms\":200}\n{\"type\":\"spawn\",\"id\":1,\"argv\":[\"sleep\",\"600\"]}";

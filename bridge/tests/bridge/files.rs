@@ -105,8 +105,9 @@ async fn stamps_show_a_change_and_a_selection_fetches_it() {
     let after = list(&client, root.path()).await;
     assert_eq!((before[0] == after[0], before[1].stamp == after[1].stamp), (true, false));
 
+    symlink(".", root.path().join("link")).unwrap();
     let (mut paths, download) = client.read_selection(text(root.path())).unwrap();
-    paths.write_all(b"b\0gone\0a\0").await.unwrap();
+    paths.write_all(b"b\0gone\0link/a\0a\0").await.unwrap();
     paths.shutdown().await.unwrap();
     let archive = download.bytes(LIMIT).await.unwrap();
     let mut archive = tar::Archive::new(archive.as_slice());

@@ -49,3 +49,12 @@ async fn the_host_reaches_a_server_in_the_sandbox() {
     let tunnel = client.connect_port(server.local_addr().unwrap().port()).await.unwrap();
     exchange(tunnel, server.accept().await.unwrap().0).await;
 }
+
+#[tokio::test]
+async fn an_abandoned_tunnel_is_a_reset_and_not_an_end() {
+    let client = bridge().await;
+    let server = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+    drop(client.connect_port(server.local_addr().unwrap().port()).await.unwrap());
+    let read = server.accept().await.unwrap().0.read_u8().await;
+    assert_eq!(read.unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+}

@@ -44,7 +44,7 @@ enum Ending {
 impl Inbound {
     pub(super) fn receive(&mut self, bytes: &[u8]) -> Result<(), &'static str> {
         if self.end.is_some() {
-            return Err("data came after the end of its channel");
+            return Ok(());
         }
         if self.buffer.len() + self.owed + bytes.len() > WINDOW_BYTES {
             return Err("more data came than the window allows");

@@ -35,7 +35,7 @@ pub enum Disconnect {
     #[error("the connection failed: {0}")]
     Io(String),
     /// The peer sent nothing for this long.
-    #[error("no heartbeat came for {0:?}")]
+    #[error("it sent nothing, not even a heartbeat, for {0:?}")]
     Silent(Duration),
     /// One side broke a rule of the protocol.
     #[error("protocol violation: {0}")]
@@ -121,6 +121,15 @@ impl Link {
         if let Some(inbound) = self.table().inbound.get_mut(&(end.id, end.channel)) {
             inbound.end(end.aborted);
         }
+    }
+
+    /// Aborts the channels that a line which could not be read may have belonged to: those of one
+    /// request, or with `None` all. Otherwise their readers would take bytes with a hole for whole.
+    pub fn on_lost_line(&self, id: Option<Id>) {
+        let mut table = self.table();
+        let affected =
+            table.inbound.iter_mut().filter(|((owner, _), _)| id.is_none_or(|id| id == *owner));
+        affected.for_each(|(_, inbound)| inbound.end(true));
     }
 
     /// Widens a channel's window.
