@@ -1,1 +1,49 @@
-//! x
+//! Runs coding agents in sealed containers.
+//!
+//! A [`Runner`] starts a [`Run`], which is a stream of [`Message`]s that always ends in a
+//! [`RunResult`]. The container has no network and never sees the model key.
+//!
+//! ```no_run
+//! use cofferdam::agent::{ClaudeCode, Task};
+//! use cofferdam::{Environment, RunOptions, Runner};
+//!
+//! # async fn example() -> Result<(), cofferdam::ConfigError> {
+//! let runner = Runner::new(Environment::capture());
+//! let mut run = runner.run(&ClaudeCode, &Task::new("Fix the failing test"), RunOptions::default())?;
+//! while let Some(message) = run.next().await {
+//!     if let Some(line) = message.line() {
+//!         println!("{line}");
+//!     }
+//! }
+//! let result = run.finish().await;
+//! println!("{}: {:?}", result.status, result.workspace);
+//! # Ok(()) }
+//! ```
+
+pub mod agent;
+pub mod message;
+pub mod package;
+pub mod result;
+pub mod sandbox;
+pub mod text;
+
+mod context;
+mod environment;
+mod error;
+mod gateway;
+mod http;
+mod run;
+mod run_folder;
+mod secret;
+mod workspace;
+
+pub use cofferdam_protocol as protocol;
+
+pub use context::Progress;
+pub use environment::Environment;
+pub use error::ConfigError;
+pub use message::Message;
+pub use result::{RunResult, Status};
+pub use run::{Canceller, Run, RunOptions, Runner, Stdio};
+pub use secret::Secret;
+pub use workspace::Workspace;

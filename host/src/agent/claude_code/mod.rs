@@ -1,0 +1,130 @@
+//! Claude Code, headless: its files and its command line.
+
+mod stream;
+
+use std::sync::Arc;
+
+use cofferdam_protocol::Spawn;
+use serde_json::Value;
+
+use super::{Agent, Endpoint, Launch, Session, Task};
+use crate::package::{Architecture, Build, Libc, Package, Platform};
+use crate::result::{AgentReport, RunError};
+use crate::sandbox::layout;
+use crate::{ConfigError, Message};
+use stream::Stream;
+
+const NAME: &str = "claude-code";
+const VERSION: &str = "2.1.358";
+
+/// Each npm package's suffix, platform and hash. Change them together with `VERSION`.
+const BUILDS: [(&str, Architecture, Libc, &str); 4] = [
+    (
+        "x64",
+        Architecture::Amd64,
+        Libc::Glibc,
+        "sha512-hJzq7K+oWwLZAe6VlpCAvk2WE3ZQKybzSveBE3a+9VD5ICQHkoc+J5wu1aiabJuTafMImHES9i9CQYI6LfF1KA==",
+    ),
+    (
+        "arm64",
+        Architecture::Arm64,
+        Libc::Glibc,
+        "sha512-Ygp6cwBQruDgABJMGuNqU9vzBke06TY2XnS6TWr+7LgQfiKSBwqrrTFmKCICdVQRZIw1+Z8OToxAMqvUq+caEg==",
+    ),
+    (
+        "x64-musl",
+        Architecture::Amd64,
+        Libc::Musl,
+        "sha512-4tCEWyxuCRkLzTjMtkGpLcbHZPBKBbZ0Wv/EgXGQEln1CGYOmo1Vv6lJ50dzXUAMryX0qF7YQp/BMDDna7eqxA==",
+    ),
+    (
+        "arm64-musl",
+        Architecture::Arm64,
+        Libc::Musl,
+        "sha512-5Pep2fW9+VIUCm02ZZGPMealGtbLFRvCQQFboxEml0q3SxGb4UXFzBtRb5LKW27aqBVRjmW40K/06P6ADmOGdA==",
+    ),
+];
+
+const ARGUMENTS: [&str; 8] = [
+    "--print",
+    "--output-format=stream-json",
+    "--verbose",
+    // Otherwise hooks in the workspace's own settings would run at start-up.
+    "--setting-sources=",
+    "--strict-mcp-config",
+    "--no-session-persistence",
+    // The sandbox is the boundary, and there is nobody to ask.
+    "--permission-mode=bypassPermissions",
+    "--disallowedTools=WebSearch,WebFetch",
+];
+
+const VARIABLES: [(&str, &str); 6] = [
+    ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+    ("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1"),
+    // `@/path` in a prompt stays text.
+    ("CLAUDE_CODE_DISABLE_FILE_MENTIONS", "1"),
+    // Otherwise a refused model is swapped for an older one, and the run succeeds on that.
+    ("CLAUDE_CODE_NO_MODEL_FALLBACK", "1"),
+    // Its own ten spend minutes on a key that is simply wrong.
+    ("CLAUDE_CODE_MAX_RETRIES", "4"),
+    // Lets it bypass permissions as root.
+    ("IS_SANDBOX", "1"),
+];
+
+/// Anthropic's Claude Code.
+#[derive(Debug, Clone, Copy)]
+pub struct ClaudeCode;
+
+impl Agent for ClaudeCode {
+    fn name(&self) -> &str {
+        NAME
+    }
+
+    fn package(&self) -> Option<Package> {
+        let build = |(suffix, architecture, libc, integrity)| Build {
+            platform: Platform { architecture, libc },
+            npm_name: format!("@anthropic-ai/claude-code-linux-{suffix}"),
+            integrity,
+            files: &["claude"],
+        };
+        let dockerfile = include_str!("../../../../images/claude-code/Dockerfile");
+        Some(Package { name: NAME, version: VERSION, dockerfile, builds: BUILDS.map(build).into() })
+    }
+
+    fn prepare(&self, task: &Task) -> Result<Box<dyn Session>, ConfigError> {
+        Ok(Box::new(ClaudeSession { task: task.clone(), stream: Stream::default() }))
+    }
+}
+
+struct ClaudeSession {
+    task: Task,
+    stream: Stream,
+}
+
+impl Session for ClaudeSession {
+    fn launch(&self, model: &Endpoint) -> Launch {
+        let mut spawn = Spawn::new([format!("{}/claude", layout::agent_dir(NAME))]);
+        spawn.argv.extend(ARGUMENTS.map(String::from));
+        spawn.argv.extend(self.task.model.iter().map(|model| format!("--model={model}")));
+        spawn.env.extend(VARIABLES.map(|(name, value)| (name.into(), value.into())));
+        spawn.env.extend(model.variables());
+        // On stdin a prompt has no size limit, and cannot be taken for a flag.
+        Launch { spawn, stdin: self.task.prompt.clone().into_bytes() }
+    }
+
+    fn parse(&mut self, event: Arc<Value>) -> Vec<Message> {
+        self.stream.parse(&event)
+    }
+
+    fn is_finished(&self) -> bool {
+        self.stream.is_finished()
+    }
+
+    fn report(&self) -> AgentReport {
+        self.stream.report()
+    }
+
+    fn verdict(&self) -> Option<Result<(), RunError>> {
+        self.stream.verdict()
+    }
+}

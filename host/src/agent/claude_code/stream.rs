@@ -1,0 +1,260 @@
+//! Claude Code's `stream-json` output. Every field is optional: the format changes often.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Message;
+use crate::message::{MessageKind, TokenUsage, ToolCall};
+use crate::result::{AgentReport, ErrorKind, ModelUsage, PermissionDenial, RunError};
+
+/// The `model` of a reply that the program made up itself, to report an error.
+const SYNTHETIC: &str = "<synthetic>";
+
+#[derive(Default)]
+pub(super) struct Stream {
+    report: AgentReport,
+    /// One reply comes as an event for each of its blocks, all with its id.
+    replies: HashSet<String>,
+    /// Cleared when a later turn begins, which a background task can cause.
+    verdict: Option<Result<(), RunError>>,
+    has_background_tasks: bool,
+    killed_a_subagent: bool,
+    subagents: HashSet<String>,
+}
+
+impl Stream {
+    pub(super) fn parse(&mut self, event: &Arc<Value>) -> Vec<Message> {
+        let mut parent = text(&event["parent_tool_use_id"]);
+        let kinds = match event["type"].as_str().unwrap_or_default() {
+            "system" => vec![self.system(event)],
+            "assistant" if event["message"]["model"] == SYNTHETIC => {
+                vec![system("api_error", Some(content_text(&event["message"]["content"])))]
+            }
+            "assistant" => vec![self.generation(&event["message"], parent.is_some())],
+            "user" => tool_results(&event["message"]["content"]),
+            "result" => vec![self.result(event)],
+            "tool_progress" => vec![MessageKind::ToolProgress {
+                // A heartbeat has an id of its own, and names the real call as its parent.
+                tool_use_id: parent
+                    .take_if(|_| event["heartbeat"] == true)
+                    .or_else(|| text(&event["tool_use_id"]))
+                    .unwrap_or_default(),
+                tool_name: text(&event["tool_name"]).unwrap_or_default(),
+                elapsed_s: event["elapsed_time_seconds"].as_f64(),
+            }],
+            "tool_use_summary" => vec![MessageKind::ToolUseSummary {
+                summary: text(&event["summary"]).unwrap_or_default(),
+                tool_use_ids: texts(&event["preceding_tool_use_ids"]),
+            }],
+            "rate_limit_event" => vec![MessageKind::RateLimit {
+                status: text(&event["rate_limit_info"]["status"]).unwrap_or_default(),
+                resets_at: event["rate_limit_info"]["resetsAt"].as_u64(),
+            }],
+            "" => vec![system("unknown", None)],
+            other => vec![system(other, None)],
+        };
+        kinds
+            .into_iter()
+            .map(|kind| Message { kind, parent_tool_use_id: parent.clone(), raw: event.clone() })
+            .collect()
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.verdict.is_some() && !self.has_background_tasks
+    }
+
+    pub(super) fn report(&self) -> AgentReport {
+        let models_used = self.report.per_model_turns.keys().cloned().collect();
+        let num_turns = self.report.session_id.is_some().then_some(self.replies.len() as u64);
+        AgentReport { models_used, num_turns, ..self.report.clone() }
+    }
+
+    pub(super) fn verdict(&self) -> Option<Result<(), RunError>> {
+        match &self.verdict {
+            Some(Ok(())) if self.killed_a_subagent => Some(Err(RunError::new(
+                ErrorKind::Agent,
+                "the agent killed a subagent that was still working",
+            ))),
+            verdict => verdict.clone(),
+        }
+    }
+
+    fn system(&mut self, event: &Value) -> MessageKind {
+        let subtype = event["subtype"].as_str().unwrap_or("unknown");
+        let field = |name: &str| {
+            event[name].as_str().map_or_else(|| event[name].to_string(), str::to_owned)
+        };
+        let said = match subtype {
+            "init" => {
+                self.verdict = None;
+                self.report.session_id = text(&event["session_id"]);
+                self.report.agent_version = text(&event["claude_code_version"]);
+                return MessageKind::Init {
+                    session_id: text(&event["session_id"]),
+                    model: text(&event["model"]),
+                    tools: texts(&event["tools"]),
+                };
+            }
+            "background_tasks_changed" => {
+                self.has_background_tasks = items(&event["tasks"]).next().is_some();
+                None
+            }
+            "task_started" => {
+                self.subagents.extend(
+                    text(&event["task_id"]).filter(|_| event["task_type"] == "local_agent"),
+                );
+                text(&event["description"])
+            }
+            "task_updated" => {
+                // Before its result, the model may stop a subagent on purpose.
+                let at_exit = self.verdict.is_some() && event["patch"]["status"] == "killed";
+                self.killed_a_subagent |= at_exit && self.subagents.contains(&field("task_id"));
+                None
+            }
+            "task_notification" => Some(format!("{}: {}", field("status"), field("summary"))),
+            "api_retry" => Some(format!(
+                "attempt {} of {} after {}",
+                field("attempt"),
+                field("max_retries"),
+                field("error")
+            )),
+            "permission_denied" => text(&event["message"]),
+            _ => None,
+        };
+        system(subtype, said)
+    }
+
+    fn generation(&mut self, message: &Value, by_subagent: bool) -> MessageKind {
+        let (id, model) = (text(&message["id"]), text(&message["model"]));
+        let blocks = |kind: &'static str| {
+            items(&message["content"]).filter(move |block| block["type"] == kind)
+        };
+        let joined = |kind| {
+            blocks(kind).filter_map(|block| block[kind].as_str()).collect::<Vec<_>>().join("\n")
+        };
+        if id.clone().is_some_and(|id| self.replies.insert(id)) {
+            model.iter().for_each(|model| {
+                *self.report.per_model_turns.entry(model.clone()).or_default() += 1
+            });
+            // Totals come only with a result, so those of an earlier one are now too low.
+            (self.report.token_usage, self.report.cost_usd) = (None, None);
+            self.report.per_model_usage.clear();
+        }
+        if !by_subagent {
+            self.report.resolved_model.clone_from(&model);
+        }
+        let call = |block: &Value| ToolCall {
+            id: text(&block["id"]).unwrap_or_default(),
+            name: text(&block["name"]).unwrap_or_default(),
+            input: block["input"].clone(),
+        };
+        let names = [
+            "input_tokens",
+            "output_tokens",
+            "cache_read_input_tokens",
+            "cache_creation_input_tokens",
+        ];
+        MessageKind::Generation {
+            id,
+            model,
+            text: joined("text"),
+            thinking: joined("thinking"),
+            tool_calls: blocks("tool_use").map(call).collect(),
+            usage: message["usage"].is_object().then(|| tokens(&message["usage"], names)),
+            stop_reason: text(&message["stop_reason"]),
+        }
+    }
+
+    fn result(&mut self, event: &Value) -> MessageKind {
+        // Not `subtype`: after an API error that still says "success".
+        let success = event["is_error"] == false;
+        let said = text(&event["result"]).unwrap_or_else(|| texts(&event["errors"]).join("; "));
+        let kind = match event["terminal_reason"].as_str() {
+            Some("max_turns") => ErrorKind::MaxTurns,
+            Some("budget_exhausted") => ErrorKind::Budget,
+            _ => ErrorKind::Agent,
+        };
+        let reason = if said.is_empty() { "the agent failed and gave no reason" } else { &said };
+        self.verdict = Some(if success {
+            Ok(())
+        } else {
+            Err(RunError::new(kind, crate::text::one_line(reason, 1000)))
+        });
+        self.report.output = success.then(|| said.clone());
+        // These cover one result, while the usage below covers the whole run.
+        self.report.permission_denials.extend(
+            items(&event["permission_denials"])
+                .filter_map(|it| PermissionDenial::deserialize(it).ok()),
+        );
+
+        if let Some(models) = event["modelUsage"].as_object().filter(|models| !models.is_empty()) {
+            let usage = |entry: &Value| ModelUsage {
+                tokens: tokens(
+                    entry,
+                    [
+                        "inputTokens",
+                        "outputTokens",
+                        "cacheReadInputTokens",
+                        "cacheCreationInputTokens",
+                    ],
+                ),
+                // For a model that it does not know, the program makes a price up.
+                cost_usd: entry["costUSD"].as_f64().filter(|_| entry["costBasis"] != "unknown"),
+            };
+            self.report.per_model_usage =
+                models.iter().map(|(model, entry)| (model.clone(), usage(entry))).collect();
+            let usages = || self.report.per_model_usage.values();
+            (self.report.token_usage, self.report.cost_usd) = (
+                usages().map(|it| it.tokens).reduce(|a, b| a + b),
+                usages().map(|it| it.cost_usd).sum(),
+            );
+        }
+        MessageKind::Result { success, text: said, num_turns: self.replies.len() as u64 }
+    }
+}
+
+/// One message for each result. A `user` event with none is a prompt that the program injected.
+fn tool_results(content: &Value) -> Vec<MessageKind> {
+    let result = |block: &Value| MessageKind::ToolResult {
+        tool_use_id: text(&block["tool_use_id"]).unwrap_or_default(),
+        content: content_text(&block["content"]),
+        is_error: block["is_error"] == true,
+    };
+    let results: Vec<_> =
+        items(content).filter(|block| block["type"] == "tool_result").map(result).collect();
+    if results.is_empty() { vec![system("user", None)] } else { results }
+}
+
+/// A string, or the text of a list of blocks, with others named.
+fn content_text(content: &Value) -> String {
+    let block = |block: &Value| {
+        text(&block["text"])
+            .unwrap_or_else(|| format!("[{}]", block["type"].as_str().unwrap_or("block")))
+    };
+    text(content).unwrap_or_else(|| items(content).map(block).collect::<Vec<_>>().join("\n"))
+}
+
+fn tokens(usage: &Value, names: [&str; 4]) -> TokenUsage {
+    let [input, output, cache_read, cache_write] =
+        names.map(|name| usage[name].as_u64().unwrap_or(0));
+    TokenUsage { input, output, cache_read, cache_write }
+}
+
+fn system(subtype: &str, text: Option<String>) -> MessageKind {
+    MessageKind::System { subtype: subtype.into(), text }
+}
+
+fn text(value: &Value) -> Option<String> {
+    value.as_str().map(str::to_owned)
+}
+
+fn texts(value: &Value) -> Vec<String> {
+    items(value).filter_map(text).collect()
+}
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}

@@ -1,0 +1,88 @@
+//! What a person is told when a run ends.
+
+use cofferdam::RunResult;
+use cofferdam::result::{ErrorKind, SkipReason, Skipped, WorkspaceReport};
+
+use super::exit::Mode;
+
+/// Of each kind. The result has them all.
+const LISTED_PATHS: usize = 10;
+
+/// `exec` stays as quiet as the command that it wraps, unless something needs attention.
+pub(super) fn lines(result: &RunResult, mode: Mode) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(workspace) = &result.workspace {
+        if mode == Mode::Run {
+            changes(workspace, &mut lines);
+        }
+        let left_out = workspace.left_out.iter().filter(|it| it.reason != SkipReason::OwnFolder);
+        skipped("not copied in", left_out.collect(), &mut lines);
+        skipped("not written back", workspace.refused.iter().collect(), &mut lines);
+        if let Some((folder, patch)) = result.run_dir.as_ref().zip(workspace.patch.as_ref()) {
+            lines.push(format!(
+                "nothing was written back; to apply the changes: git apply {}",
+                folder.join(patch).display()
+            ));
+        }
+    }
+    lines.extend(result.warnings.iter().map(|warning| format!("warning: {warning}")));
+
+    // A run that never had a sandbox has one thing to say.
+    if result.sandbox.is_some() {
+        let kept_files = result.workspace.as_ref().is_some_and(|it| !it.refused.is_empty());
+        if let Some(folder) = result.run_dir.as_ref().filter(|_| mode == Mode::Run || kept_files) {
+            lines.push(format!("run folder: {}", folder.display()));
+        }
+        if mode == Mode::Run {
+            lines.push(headline(result));
+        }
+    }
+    let speaks_for_itself = |kind| mode == Mode::Exec && kind == ErrorKind::Exit;
+    lines.extend(
+        result
+            .error
+            .iter()
+            .filter(|error| !speaks_for_itself(error.kind))
+            .map(|error| format!("error: {error}")),
+    );
+    lines
+}
+
+fn headline(result: &RunResult) -> String {
+    let turns = result
+        .report
+        .num_turns
+        .map(|turns| format!("{turns} turn{}", if turns == 1 { "" } else { "s" }));
+    let cost = result.report.cost_usd.map(|cost| format!("${cost:.4}"));
+    let scripted = result.scripted.then(|| "scripted model".to_owned());
+    let parts =
+        [Some(format!("{} after {:.1}s", result.status, result.duration_s)), turns, cost, scripted];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn changes(workspace: &WorkspaceReport, lines: &mut Vec<String>) {
+    for (verb, paths) in [
+        ("added", &workspace.added),
+        ("modified", &workspace.modified),
+        ("deleted", &workspace.deleted),
+    ] {
+        lines.extend(paths.iter().take(LISTED_PATHS).map(|path| format!("{verb}: {path}")));
+        lines.extend(more(verb, paths.len()));
+    }
+    if workspace.history_updated {
+        lines.push("git history was updated".into());
+    }
+}
+
+fn skipped(verb: &str, paths: Vec<&Skipped>, lines: &mut Vec<String>) {
+    for Skipped { path, reason, kept_as } in paths.iter().take(LISTED_PATHS) {
+        let kept = kept_as.as_ref().map(|name| format!(" (kept as {name})")).unwrap_or_default();
+        lines.push(format!("{verb}: {path}: {reason}{kept}"));
+    }
+    lines.extend(more(verb, paths.len()));
+}
+
+fn more(verb: &str, count: usize) -> Option<String> {
+    (count > LISTED_PATHS)
+        .then(|| format!("{verb}: {} more, listed in the result", count - LISTED_PATHS))
+}

@@ -1,0 +1,89 @@
+//! What every part of a run is handed: the environment, the cache, and a way to tell of slow steps.
+
+use std::fs::{self, File, TryLockError};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use crate::Environment;
+
+const LOCK_POLL: Duration = Duration::from_millis(100);
+
+/// A slow step before a run starts, such as building an image. Its `Display` is one safe line.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Progress {
+    /// A step has begun.
+    Step(String),
+    /// How far it has got. Each detail replaces the one before.
+    Detail(String),
+    /// Set-up is over, and the run's own output may follow.
+    Done,
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Step(text) | Self::Detail(text) => f.write_str(&crate::text::one_line(text, 200)),
+            Self::Done => f.write_str("Set-up is over"),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub(crate) environment: Arc<Environment>,
+    pub(crate) on_progress: Arc<dyn Fn(Progress) + Send + Sync>,
+}
+
+impl Context {
+    pub(crate) fn new(environment: Environment) -> Self {
+        Self { environment: Arc::new(environment), on_progress: Arc::new(drop) }
+    }
+
+    pub(crate) fn step(&self, text: impl Into<String>) {
+        (self.on_progress)(Progress::Step(text.into()));
+    }
+
+    pub(crate) fn detail(&self, text: impl Into<String>) {
+        (self.on_progress)(Progress::Detail(text.into()));
+    }
+
+    /// A folder of the cache, made if it is missing.
+    pub(crate) fn cache(&self, name: &str) -> io::Result<PathBuf> {
+        let dir = self.environment.cache_dir()?.join(name);
+        match fs::create_dir_all(&dir) {
+            Ok(()) => Ok(dir),
+            Err(error) => Err(io::Error::new(error.kind(), format!("{}: {error}", dir.display()))),
+        }
+    }
+
+    /// Keeps other runs on this machine from doing the same one-off work, until the file is dropped.
+    pub(crate) async fn lock(&self, name: &str) -> io::Result<File> {
+        let file = File::create(self.cache("locks")?.join(name.replace('/', "_")))?;
+        // Polled, since a thread blocked on the lock could not be cancelled.
+        for attempt in 0.. {
+            match file.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(TryLockError::WouldBlock) if attempt == 10 => {
+                    self.step(format!("Waiting for another run to prepare {name}"))
+                }
+                Err(TryLockError::WouldBlock) => {}
+            }
+            tokio::time::sleep(LOCK_POLL).await;
+        }
+        Ok(file)
+    }
+}
+
+/// Runs blocking work off the runtime, and passes its panic on.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop this future.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,7 @@
+//! The `cofferdam` command.
+
+mod cli;
+
+fn main() -> std::process::ExitCode {
+    cli::main().into()
+}

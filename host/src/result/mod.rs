@@ -1,0 +1,189 @@
+//! How a run ended. A figure that is not known is absent, never zero.
+
+mod status;
+mod workspace;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use humantime::{format_rfc3339_millis, format_rfc3339_seconds};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::message::TokenUsage;
+pub use status::{ErrorKind, RunError, Status};
+pub use workspace::{SkipReason, Skipped, WorkspaceReport};
+
+/// The version of [`RunResult`]'s JSON, and of the run folder. New fields do not move it.
+pub const SCHEMA_VERSION: u32 = 1;
+
+/// The outcome of a run, whole or partial.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename = "run_result")]
+#[non_exhaustive]
+pub struct RunResult {
+    /// [`SCHEMA_VERSION`] when it was written.
+    pub schema_version: u32,
+    /// Names the run and, unless another was asked for, its folder.
+    pub run_id: String,
+    /// How it ended.
+    pub status: Status,
+    /// Why it did not succeed.
+    pub error: Option<RunError>,
+    /// Whether it was cut short before the agent or command had finished.
+    pub is_partial: bool,
+    /// The process's exit code, or 128 + N after signal N. Absent if it was never seen to end.
+    pub exit_code: Option<u8>,
+    /// The agent's name. Absent for a plain command.
+    pub agent: Option<String>,
+    /// Whether a script answered in the model's place.
+    pub scripted: bool,
+    /// When it began, in RFC 3339.
+    pub started_at: String,
+    /// When it ended, in RFC 3339.
+    pub ended_at: String,
+    /// From start to end, with set-up and clean-up.
+    pub duration_s: f64,
+    /// The messages that it gave.
+    pub message_count: u64,
+    /// The run's trace. Absent without telemetry.
+    pub trace_id: Option<String>,
+    /// What the agent said of itself.
+    #[serde(flatten)]
+    pub report: AgentReport,
+    /// The sandbox, and what it used. Absent if none started.
+    pub sandbox: Option<SandboxReport>,
+    /// What crossed to and from the workspace. Absent if none was copied in.
+    pub workspace: Option<WorkspaceReport>,
+    /// Things to know that did not decide the status.
+    pub warnings: Vec<String>,
+    /// The run folder. Absent for a command that left nothing to keep.
+    pub run_dir: Option<PathBuf>,
+}
+
+impl RunResult {
+    /// A result that nothing has gone wrong in yet.
+    pub(crate) fn begin() -> Self {
+        let now = SystemTime::now();
+        let second: String = format_rfc3339_seconds(now).to_string().replace(['-', ':'], "");
+        Self {
+            schema_version: SCHEMA_VERSION,
+            run_id: format!("{second}-{}", crate::secret::random_hex::<4>()),
+            status: Status::Success,
+            error: None,
+            is_partial: false,
+            exit_code: None,
+            agent: None,
+            scripted: false,
+            started_at: format_rfc3339_millis(now).to_string(),
+            ended_at: format_rfc3339_millis(now).to_string(),
+            duration_s: 0.0,
+            message_count: 0,
+            trace_id: None,
+            report: AgentReport::default(),
+            sandbox: None,
+            workspace: None,
+            warnings: Vec::new(),
+            run_dir: None,
+        }
+    }
+
+    /// Records a cause. The first stands, unless a fault of the infrastructure follows it: then
+    /// the run can no longer be held against the agent. The other becomes a warning.
+    pub(crate) fn fail(&mut self, error: RunError) {
+        let overrules =
+            error.kind.status() == Status::Infrastructure && self.status != Status::Infrastructure;
+        if self.error.is_none() || overrules {
+            self.status = error.kind.status();
+            self.warnings.extend(self.error.replace(error).map(|earlier| earlier.message));
+        } else {
+            self.warnings.push(error.message);
+        }
+    }
+
+    /// Records a cause that kept the run from its end.
+    pub(crate) fn cut_short(&mut self, error: RunError) {
+        self.is_partial = true;
+        self.fail(error);
+    }
+
+    /// The texts that may quote the sandbox, the engine or a provider. The agent's report is not
+    /// among them: it is made from events that were scrubbed.
+    pub(crate) fn texts_from_outside(&mut self) -> impl Iterator<Item = &mut String> {
+        let paths = self.workspace.iter_mut().flat_map(|report| {
+            let skipped =
+                report.left_out.iter_mut().chain(&mut report.refused).map(|it| &mut it.path);
+            report
+                .added
+                .iter_mut()
+                .chain(&mut report.modified)
+                .chain(&mut report.deleted)
+                .chain(skipped)
+        });
+        self.error.iter_mut().map(|error| &mut error.message).chain(&mut self.warnings).chain(paths)
+    }
+}
+
+/// What an agent's own output says of a run.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct AgentReport {
+    /// The agent's release.
+    pub agent_version: Option<String>,
+    /// The agent's name for the session.
+    pub session_id: Option<String>,
+    /// The agent's last words.
+    pub output: Option<String>,
+    /// The model replies, subagents' included.
+    pub num_turns: Option<u64>,
+    /// The tokens of every model. Absent if the agent was stopped before it gave its totals.
+    pub token_usage: Option<TokenUsage>,
+    /// The cost in US dollars. Absent if a price is unknown or the model was scripted.
+    pub cost_usd: Option<f64>,
+    /// The model that gave the main agent's last reply.
+    pub resolved_model: Option<String>,
+    /// Every model that replied.
+    pub models_used: Vec<String>,
+    /// Tokens and cost, by model.
+    pub per_model_usage: BTreeMap<String, ModelUsage>,
+    /// Replies, by model.
+    pub per_model_turns: BTreeMap<String, u64>,
+    /// The tool calls that the agent's own rules denied.
+    pub permission_denials: Vec<PermissionDenial>,
+}
+
+/// One model's share of a run.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct ModelUsage {
+    /// Its tokens.
+    #[serde(flatten)]
+    pub tokens: TokenUsage,
+    /// Its cost in US dollars, where that is known.
+    pub cost_usd: Option<f64>,
+}
+
+/// A tool call that was denied.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PermissionDenial {
+    /// The tool.
+    pub tool_name: String,
+    /// The call.
+    pub tool_use_id: String,
+    /// Its arguments.
+    pub tool_input: Value,
+}
+
+/// A sandbox as its bridge saw it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SandboxReport {
+    /// The image that was asked for, or the default one.
+    pub image: String,
+    /// The limits in force.
+    pub limits: cofferdam_protocol::Limits,
+    /// What it had used when its last process was gone. Empty if it was lost before that.
+    pub usage: cofferdam_protocol::Usage,
+}

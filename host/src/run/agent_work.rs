@@ -1,0 +1,271 @@
+//! An agent's output: logged as it is, and turned into scrubbed messages.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
+
+use cofferdam_protocol::{ExitStatus, Spawn, SpawnFailure};
+use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::{mpsc, watch};
+
+use super::lines::{Line, Lines, MAX_LINE_BYTES, trailing_object};
+use super::work::{Pipes, Pulse, READ_BYTES, Work, alongside, folder_fault};
+use crate::agent::{Agent, Session};
+use crate::gateway::Endpoint;
+use crate::message::MessageKind;
+use crate::package::Package;
+use crate::result::{ErrorKind, RunError};
+use crate::run_folder::{MESSAGES, RunFolder, STDERR, STDOUT, ScrubbedFile};
+use crate::secret::Scrubbed;
+use crate::{Message, RunResult, text};
+
+/// An agent that has printed this much, or whose messages have come to it, is stopped.
+const MAX_OUTPUT_BYTES: u64 = 2 << 30;
+
+/// How much of stderr's end is kept to explain a missing result.
+const STDERR_TAIL_BYTES: usize = 400;
+
+/// How much of a cut line its message quotes.
+const QUOTED_CHARS: usize = 1000;
+
+pub(super) struct AgentWork {
+    name: String,
+    package: Option<Package>,
+    session: Box<dyn Session>,
+    stdin: Vec<u8>,
+    folder: Arc<RunFolder>,
+    files: Option<Files>,
+    /// Scrubbed before it is cut, so that no part of a secret is left.
+    stderr_tail: Scrubbed<Vec<u8>>,
+    sender: mpsc::Sender<Message>,
+    message_count: u64,
+    last_event: Option<String>,
+}
+
+struct Files {
+    stdout: ScrubbedFile,
+    stderr: ScrubbedFile,
+    messages: BufWriter<File>,
+    printed: u64,
+    recorded: u64,
+}
+
+impl AgentWork {
+    pub(super) fn new(
+        agent: &dyn Agent,
+        session: Box<dyn Session>,
+        folder: Arc<RunFolder>,
+        sender: mpsc::Sender<Message>,
+    ) -> Self {
+        Self {
+            name: agent.name().to_owned(),
+            package: agent.package(),
+            session,
+            stdin: Vec::new(),
+            stderr_tail: folder.scrubber().writer(Vec::new()),
+            folder,
+            files: None,
+            sender,
+            message_count: 0,
+            last_event: None,
+        }
+    }
+
+    fn files(&mut self) -> io::Result<&mut Files> {
+        Ok(match &mut self.files {
+            Some(files) => files,
+            none => none.insert(Files {
+                stdout: self.folder.create(STDOUT)?,
+                stderr: self.folder.create(STDERR)?,
+                messages: self.folder.create_for_scrubbed(MESSAGES)?,
+                printed: 0,
+                recorded: 0,
+            }),
+        })
+    }
+
+    /// Takes the next bytes of stdout. None at all is its end.
+    fn on_stdout(&mut self, bytes: &[u8], lines: &mut Lines) -> io::Result<Vec<Message>> {
+        let complete =
+            if bytes.is_empty() { lines.take().into_iter().collect() } else { lines.push(bytes) };
+        let messages: Vec<_> = complete.into_iter().flat_map(|line| self.interpret(line)).collect();
+        self.message_count += messages.len() as u64;
+        self.last_event = messages.iter().rev().find_map(Message::line).or(self.last_event.take());
+
+        let files = self.files()?;
+        files.printed += bytes.len() as u64;
+        files.stdout.write_all(bytes)?;
+        for message in &messages {
+            let line = serde_json::to_vec(message)?;
+            files.recorded += line.len() as u64;
+            files.messages.write_all(&line)?;
+            files.messages.write_all(b"\n")?;
+        }
+        // At once, so that the files can be followed and outlive a SIGKILL.
+        files.stdout.flush()?;
+        files.messages.flush()?;
+        Ok(messages)
+    }
+
+    fn on_stderr(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stderr_tail.write_all(bytes)?;
+        let tail = self.stderr_tail.get_mut();
+        tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
+        let files = self.files()?;
+        files.printed += bytes.len() as u64;
+        files.stderr.write_all(bytes)?;
+        files.stderr.flush()
+    }
+
+    fn interpret(&mut self, line: Line) -> Vec<Message> {
+        let scrubber = self.folder.scrubber();
+        let scrubbed = |bytes: &[u8]| scrubber.text(&String::from_utf8_lossy(bytes));
+        let (stray, event) = match line {
+            Line::Whole(bytes) => match serde_json::from_slice(&bytes) {
+                Ok(event @ Value::Object(_)) => (None, Some(event)),
+                _ => {
+                    let raw = scrubbed(&bytes);
+                    (Some(stray("not_json", text::one_line(&raw, QUOTED_CHARS), raw)), None)
+                }
+            },
+            Line::Cut { head, tail, length } => {
+                let marker = format!(
+                    "a line of {length} bytes is over the limit of {}; {STDOUT} has all of it",
+                    text::size(MAX_LINE_BYTES as u64)
+                );
+                (
+                    Some(stray(
+                        "cut",
+                        marker,
+                        scrubbed(&head).chars().take(QUOTED_CHARS).collect(),
+                    )),
+                    trailing_object(&tail),
+                )
+            }
+        };
+        let parsed = event.map(|mut event| {
+            scrubber.json(&mut event);
+            self.session.parse(Arc::new(event))
+        });
+        stray.into_iter().chain(parsed.into_iter().flatten()).collect()
+    }
+}
+
+fn stray(subtype: &str, text: String, raw: String) -> Message {
+    let kind = MessageKind::System { subtype: subtype.into(), text: Some(text) };
+    Message { kind, parent_tool_use_id: None, raw: Arc::new(raw.into()) }
+}
+
+impl Work for AgentWork {
+    fn package(&self) -> Option<Package> {
+        self.package.clone()
+    }
+
+    fn spawn(&mut self, gateway: Option<&Endpoint>) -> Spawn {
+        let launch =
+            self.session.launch(gateway.expect("an agent's run is refused without a model"));
+        self.stdin = launch.stdin;
+        launch.spawn
+    }
+
+    async fn pump(&mut self, pipes: Pipes, pulse: &watch::Sender<Pulse>) -> Result<(), RunError> {
+        let Pipes { mut stdin, mut stdout, mut stderr } = pipes;
+        let prompt = std::mem::take(&mut self.stdin);
+        let feed = async move {
+            stdin.write_all(&prompt).await?;
+            stdin.shutdown().await
+        };
+        let read = async {
+            let (mut out, mut err) = (vec![0; READ_BYTES], vec![0; READ_BYTES]);
+            let (mut lines, mut stdout_open, mut stderr_open) = (Lines::default(), true, true);
+            while stdout_open || stderr_open {
+                tokio::select! {
+                    count = stdout.read(&mut out), if stdout_open => {
+                        let count = count.unwrap_or(0);
+                        stdout_open = count > 0;
+                        pulse.send_replace(Pulse::Delivering);
+                        for message in self.on_stdout(&out[..count], &mut lines).map_err(folder_fault)? {
+                            // A reader that has gone wants only the result.
+                            let _ = self.sender.send(message).await;
+                        }
+                    }
+                    count = stderr.read(&mut err), if stderr_open => {
+                        let count = count.unwrap_or(0);
+                        stderr_open = count > 0;
+                        self.on_stderr(&err[..count]).map_err(folder_fault)?;
+                    }
+                }
+                if self
+                    .files
+                    .as_ref()
+                    .is_some_and(|files| files.printed.max(files.recorded) > MAX_OUTPUT_BYTES)
+                {
+                    let message = format!(
+                        "the agent's output passed the limit of {}",
+                        text::size(MAX_OUTPUT_BYTES)
+                    );
+                    return Err(RunError::new(ErrorKind::Limit, message));
+                }
+                pulse.send_replace(if self.session.is_finished() {
+                    Pulse::Finished
+                } else {
+                    Pulse::Working
+                });
+                // A flood is always ready, and must not keep the deadlines beside it from their turn.
+                tokio::task::yield_now().await;
+            }
+            Ok(())
+        };
+        alongside(feed, read).await
+    }
+
+    fn not_started(&self, reason: SpawnFailure, message: &str) -> RunError {
+        let advice = if reason == SpawnFailure::NotFound {
+            "; the image needs glibc or musl, as in debian:bookworm-slim"
+        } else {
+            ""
+        };
+        RunError::new(
+            ErrorKind::Image,
+            format_args!("{} cannot run in this image: {message}{advice}", self.name),
+        )
+    }
+
+    fn judge(&self, exit: Option<ExitStatus>) -> Result<(), RunError> {
+        match (self.session.verdict(), exit) {
+            (Some(Err(error)), _) => Err(error),
+            (Some(Ok(())), None | Some(ExitStatus::Code(0))) => Ok(()),
+            (Some(Ok(())), Some(exit)) => Err(RunError::new(
+                ErrorKind::Exit,
+                format_args!("the agent reported success, then ended with {exit}"),
+            )),
+            (None, exit) => {
+                let how = exit.map(|exit| format!(" with {exit}")).unwrap_or_default();
+                let stderr = text::one_line(
+                    &String::from_utf8_lossy(self.stderr_tail.get_ref()),
+                    STDERR_TAIL_BYTES,
+                );
+                let said =
+                    if stderr.is_empty() { stderr } else { format!("; its stderr ends: {stderr}") };
+                Err(RunError::new(
+                    ErrorKind::MissingResult,
+                    format_args!("the agent ended{how} and gave no result{said}"),
+                ))
+            }
+        }
+    }
+
+    fn last_event(&self) -> Option<String> {
+        self.last_event.clone()
+    }
+
+    fn conclude(&mut self, result: &mut RunResult) -> Result<(), RunError> {
+        result.agent = Some(self.name.clone());
+        result.message_count = self.message_count;
+        result.report = self.session.report();
+        self.files()
+            .and_then(|files| files.stdout.finish().and(files.stderr.finish()))
+            .map_err(folder_fault)
+    }
+}

@@ -1,0 +1,80 @@
+//! Why a run that was seen to its end did not succeed. The one place where causes are ranked.
+
+use cofferdam_protocol::{ExitStatus, Report};
+use humantime::format_duration;
+
+use super::RunOptions;
+use super::supervise::{Ending, Stop};
+use super::work::Work;
+use crate::result::{ErrorKind, RunError};
+use crate::{RunResult, text};
+
+const SIGKILL: u8 = 9;
+
+pub(super) struct Evidence<'a> {
+    pub(super) ending: Ending,
+    pub(super) sandbox: &'a Report,
+    /// How the provider failed the last request, if it did.
+    pub(super) provider_fault: Option<String>,
+}
+
+pub(super) fn cancelled() -> RunError {
+    RunError::new(ErrorKind::Cancelled, "the run was cancelled")
+}
+
+/// Records how the process ended.
+pub(super) fn decide(
+    evidence: Evidence<'_>,
+    work: &impl Work,
+    options: &RunOptions,
+    result: &mut RunResult,
+) {
+    let Evidence { ending: Ending { exit, stop }, sandbox, provider_fault } = evidence;
+    let kills = sandbox.usage.oom_kills.unwrap_or(0);
+    let limit = text::size(sandbox.limits.memory_bytes.unwrap_or(options.sandbox.memory_bytes));
+    let killed = format!(
+        "the kernel killed {kills} {} at the memory limit of {limit}",
+        if kills == 1 { "process" } else { "processes" }
+    );
+    // A process that exits 137 by itself has a code and not a signal.
+    let out_of_memory = stop.is_none() && kills > 0 && exit == ExitStatus::Signal(SIGKILL);
+    if kills > 0 && !out_of_memory {
+        result.warnings.push(format!("{killed}; raise it with --memory"));
+    }
+
+    result.exit_code = Some(exit.shell_code());
+    result.is_partial = out_of_memory || !matches!(stop, None | Some(Stop::Lingered));
+    let outcome = match stop {
+        None if out_of_memory => Err(RunError::new(
+            ErrorKind::OutOfMemory,
+            format_args!("out of memory: {killed}; raise it with --memory"),
+        )),
+        None => work.judge(Some(exit)),
+        Some(Stop::Lingered) => work.judge(None),
+        Some(Stop::Cancelled) => Err(cancelled()),
+        Some(Stop::Output(error)) => Err(error),
+        Some(Stop::Timeout) => Err(RunError::new(
+            ErrorKind::Timeout,
+            format_args!("timed out after {}", format_duration(options.timeout)),
+        )),
+        Some(Stop::Idle(limit)) => {
+            let after =
+                work.last_event().map(|event| format!(" after {event}")).unwrap_or_default();
+            Err(RunError::new(
+                ErrorKind::IdleTimeout,
+                format_args!("timed out: silent for {}{after}", format_duration(limit)),
+            ))
+        }
+    };
+    let Err(mut error) = outcome else { return };
+    // An agent whose model never answered has not been tested. A command's exit code stays its own.
+    let waited_on_model = matches!(
+        error.kind,
+        ErrorKind::Agent | ErrorKind::MissingResult | ErrorKind::Timeout | ErrorKind::IdleTimeout
+    );
+    if let Some(fault) = provider_fault.filter(|_| waited_on_model) {
+        error = RunError::new(ErrorKind::Provider, fault);
+        result.is_partial = true;
+    }
+    result.fail(error);
+}

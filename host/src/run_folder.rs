@@ -1,0 +1,112 @@
+//! The folder that a run writes. Every byte that goes into it is scrubbed.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::result::{RunResult, SCHEMA_VERSION};
+use crate::secret::{Scrubbed, Scrubber};
+use crate::{ConfigError, Environment};
+
+/// Marks a run folder, so that a later run leaves it out of the workspace.
+pub(crate) const MARKER: &str = ".cofferdam-run";
+pub(crate) const RESULT: &str = "result.json";
+pub(crate) const MESSAGES: &str = "messages.jsonl";
+pub(crate) const STDOUT: &str = "stdout.log";
+pub(crate) const STDERR: &str = "stderr.log";
+pub(crate) const PATCH: &str = "changes.patch";
+
+pub(crate) type ScrubbedFile = Scrubbed<BufWriter<File>>;
+
+/// A run folder, which is made when it is first needed.
+pub(crate) struct RunFolder {
+    path: PathBuf,
+    /// Transcripts hold source code, so the folders that we choose are the user's alone.
+    private: bool,
+    made: AtomicBool,
+    scrubber: Scrubber,
+}
+
+impl RunFolder {
+    pub(crate) fn new(
+        environment: &Environment,
+        out: Option<&Path>,
+        run_id: &str,
+        scrubber: Scrubber,
+    ) -> Result<Self, ConfigError> {
+        let path = out.map_or_else(
+            || Ok(environment.state_dir()?.join("runs").join(run_id)),
+            std::path::absolute,
+        );
+        // The result names its folder, in JSON.
+        let path = path.and_then(|path| {
+            path.to_str()
+                .map(PathBuf::from)
+                .ok_or_else(|| io::Error::other("its name is not UTF-8"))
+        });
+        let path = path.map_err(|source| ConfigError::RunFolder {
+            path: out.unwrap_or(Path::new("runs")).into(),
+            source,
+        })?;
+        Ok(Self { path, private: out.is_none(), made: AtomicBool::new(false), scrubber })
+    }
+
+    /// Makes the folder now, so that one which cannot be used is refused before the run starts.
+    pub(crate) fn claim(&self) -> Result<(), ConfigError> {
+        self.make().map_err(|source| ConfigError::RunFolder { path: self.path.clone(), source })
+    }
+
+    /// The folder, if it has been made.
+    pub(crate) fn path(&self) -> Option<&Path> {
+        self.made.load(Ordering::Acquire).then_some(&self.path)
+    }
+
+    pub(crate) fn scrubber(&self) -> &Scrubber {
+        &self.scrubber
+    }
+
+    pub(crate) fn create(&self, name: &str) -> io::Result<ScrubbedFile> {
+        Ok(self.scrubber.writer(self.create_for_scrubbed(name)?))
+    }
+
+    /// For JSON whose strings are scrubbed already. Scrubbing its bytes could break its syntax.
+    pub(crate) fn create_for_scrubbed(&self, name: &str) -> io::Result<BufWriter<File>> {
+        self.make()?;
+        let path = self.path.join(name);
+        if let Some((subfolder, _)) = name.split_once('/') {
+            fs::create_dir_all(self.path.join(subfolder))?;
+        }
+        Ok(BufWriter::with_capacity(64 << 10, File::create_new(path)?))
+    }
+
+    /// The file appears whole or not at all.
+    pub(crate) fn save(&self, result: &RunResult) -> io::Result<()> {
+        let partial = format!("{RESULT}.partial");
+        let mut file = self.create_for_scrubbed(&partial)?;
+        serde_json::to_writer_pretty(&mut file, result)?;
+        file.write_all(b"\n")?;
+        file.flush()?;
+        fs::rename(self.path.join(partial), self.path.join(RESULT))
+    }
+
+    fn make(&self) -> io::Result<()> {
+        if self.path().is_some() {
+            return Ok(());
+        }
+        DirBuilder::new()
+            .recursive(true)
+            .mode(if self.private { 0o700 } else { 0o777 })
+            .create(&self.path)?;
+        if self.path.read_dir()?.next().is_some() {
+            return Err(io::Error::other(
+                "it is not empty, and a run never overwrites another: pass a new or empty folder",
+            ));
+        }
+        // Of two runs that were given one folder, only one gets past this.
+        writeln!(File::create_new(self.path.join(MARKER))?, "{SCHEMA_VERSION}")?;
+        self.made.store(true, Ordering::Release);
+        Ok(())
+    }
+}

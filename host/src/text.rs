@@ -1,0 +1,60 @@
+//! Makes an agent's text safe to show.
+
+/// At most `limit` characters of `text` on one line.
+///
+/// Line breaks and tabs become spaces. Control characters, and those that reorder text, are shown
+/// as escapes, so that nothing here can move the cursor or pose as another line.
+pub fn one_line(text: &str, limit: usize) -> String {
+    let mut line = String::new();
+    let mut after_break = false;
+    for (count, character) in text.trim().chars().enumerate() {
+        if count == limit {
+            line.push('…');
+            break;
+        }
+        let is_break = matches!(character, '\n' | '\r' | '\t' | '\u{2028}' | '\u{2029}');
+        match character {
+            _ if is_break && after_break => {}
+            _ if is_break => line.push(' '),
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                line.extend(character.escape_unicode())
+            }
+            _ if character.is_control() => line.extend(character.escape_unicode()),
+            _ => line.push(character),
+        }
+        after_break = is_break;
+    }
+    // CI runners obey this form of command anywhere in a line.
+    line.replace("##[", "## [").replace("##vso[", "## vso[")
+}
+
+/// A size as people write it: `64 MiB`, `1.5 GiB`.
+pub fn size(bytes: u64) -> String {
+    let (unit, scale) = [("GiB", 1u64 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)]
+        .into_iter()
+        .find(|&(_, scale)| bytes >= scale)
+        .unwrap_or(("bytes", 1));
+    let number = format!("{:.1}", bytes as f64 / scale as f64);
+    format!("{} {unit}", number.trim_end_matches(".0"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_and_ci_commands_stay_text() {
+        let hostile = "a\r\n\n::error::x\x1b[2J\u{9b}\u{202e} ##[group]";
+        assert_eq!(one_line(hostile, 99), "a ::error::x\\u{1b}[2J\\u{9b}\\u{202e} ## [group]");
+    }
+
+    #[test]
+    fn a_long_text_is_cut_between_characters() {
+        assert_eq!((one_line("ééé", 2), one_line("éé", 2)), ("éé…".into(), "éé".into()));
+    }
+
+    #[test]
+    fn sizes_are_short() {
+        assert_eq!([size(0), size(64 << 20), size(3 << 29)], ["0 bytes", "64 MiB", "1.5 GiB"]);
+    }
+}

@@ -1,0 +1,66 @@
+//! The sandbox's own account of what its workspace holds.
+
+use std::collections::HashMap;
+use std::io;
+
+use cofferdam_protocol::client::{self, Client};
+use cofferdam_protocol::{Entry, EntryKind};
+use futures_util::StreamExt;
+use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
+use twox_hash::XxHash3_128;
+
+use super::path::RelPath;
+use super::{MAX_ENTRIES, WorkspaceError};
+use crate::sandbox::layout;
+
+/// Room for the longest path that Linux takes, with every byte escaped.
+const MAX_LINE_BYTES: usize = 32 << 10;
+
+/// Bounds the memory that a listing of very long paths can take.
+const MAX_PATHS_BYTES: usize = 512 << 20;
+
+pub(super) type Listing = HashMap<RelPath, Listed>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Listed {
+    pub(super) kind: EntryKind,
+    pub(super) size: u64,
+    pub(super) stamp: u128,
+}
+
+pub(super) async fn list(client: &Client) -> Result<Listing, WorkspaceError> {
+    let mut lines = FramedRead::new(
+        client.list_tree(layout::WORKSPACE)?,
+        LinesCodec::new_with_max_length(MAX_LINE_BYTES),
+    );
+    let (mut listing, mut path_bytes) = (Listing::new(), 0);
+    while let Some(line) = lines.next().await {
+        let line = match line {
+            Ok(line) => line,
+            Err(LinesCodecError::Io(error)) => {
+                return Err(lines.into_inner().finish().await.err().unwrap_or(error.into()).into());
+            }
+            Err(LinesCodecError::MaxLineLengthExceeded) => return Err(nonsense()),
+        };
+        let entry: Entry = serde_json::from_str(&line).map_err(|_| nonsense())?;
+        let path = RelPath::parse(entry.path.as_bytes()).ok_or_else(nonsense)?;
+        path_bytes += path.as_bytes().len();
+        listing.insert(
+            path,
+            Listed {
+                kind: entry.kind,
+                size: entry.size,
+                stamp: XxHash3_128::oneshot(entry.stamp.as_bytes()),
+            },
+        );
+        if listing.len() > 2 * MAX_ENTRIES || path_bytes > MAX_PATHS_BYTES {
+            return Err(WorkspaceError::Overgrown);
+        }
+    }
+    lines.into_inner().finish().await?;
+    Ok(listing)
+}
+
+fn nonsense() -> WorkspaceError {
+    client::Error::Io(io::Error::other("the bridge sent a listing that is not valid")).into()
+}

@@ -1,0 +1,175 @@
+//! The project folder: copied in, and its changes brought back through a filter.
+//!
+//! The bridge lists the copy before and after the run. What differs is fetched whole into a spool,
+//! and only then applied, so that a sandbox lost halfway changes nothing. Every path, size and
+//! archive from the sandbox is untrusted.
+
+mod apply;
+mod changes;
+mod filter;
+mod git_config;
+mod host_dir;
+mod keep;
+mod listing;
+mod pack;
+mod patch;
+mod path;
+mod spool;
+mod version;
+mod withhold;
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cofferdam_protocol::client::{self, Client};
+use tokio_util::io::SyncIoBridge;
+
+use crate::context::{Context, blocking};
+use crate::result::WorkspaceReport;
+use crate::run_folder::RunFolder;
+use crate::sandbox::layout;
+use crate::{ConfigError, Environment};
+use listing::Listing;
+use path::RelPath;
+use version::Version;
+pub(crate) use withhold::Guarded;
+
+/// The most files, folders and links that are copied in. Twice as many may be there at the end.
+const MAX_ENTRIES: usize = 1_000_000;
+
+/// Which folder the sandbox gets a copy of.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Workspace {
+    /// The current directory, unless that is `/`, the home directory or one above it.
+    #[default]
+    CurrentDir,
+    /// This folder.
+    Dir(PathBuf),
+    /// None: the sandbox starts in an empty folder, and nothing comes back.
+    None,
+}
+
+impl Workspace {
+    /// The folder's real path.
+    pub(crate) fn resolve(
+        &self,
+        environment: &Environment,
+    ) -> Result<Option<PathBuf>, ConfigError> {
+        let path = match self {
+            Self::None => return Ok(None),
+            Self::Dir(path) => path,
+            Self::CurrentDir => {
+                environment.current_dir().ok_or_else(|| ConfigError::Workspace {
+                    path: "the current directory".into(),
+                    source: io::ErrorKind::NotFound.into(),
+                })?
+            }
+        };
+        let root = path.canonicalize().and_then(|root| root.read_dir().map(|_| root));
+        let root =
+            root.map_err(|source| ConfigError::Workspace { path: path.to_owned(), source })?;
+        let homes = [Some("/".into()), environment.home(), crate::environment::account_home()];
+        let holds = |home: PathBuf| home.canonicalize().is_ok_and(|home| home.starts_with(&root));
+        if *self == Self::CurrentDir && homes.into_iter().flatten().any(holds) {
+            return Err(ConfigError::WorkspaceTooWide(root));
+        }
+        Ok(Some(root))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum WorkspaceError {
+    #[error("cannot {action} the workspace: {source}")]
+    Host { action: &'static str, source: io::Error },
+    #[error(transparent)]
+    Bridge(#[from] client::Error),
+    #[error("the sandbox's workspace has grown past {} entries, so nothing was written back", 2 * MAX_ENTRIES)]
+    Overgrown,
+}
+
+impl WorkspaceError {
+    fn during(action: &'static str) -> impl Fn(io::Error) -> Self {
+        move |source| Self::Host { action, source }
+    }
+}
+
+/// A workspace that is in a sandbox, and what it held when it went in.
+pub(crate) struct Copied {
+    root: PathBuf,
+    packed: pack::Packed,
+    before: Listing,
+}
+
+/// The changes that a sandbox made. It needs the sandbox no longer.
+pub(crate) struct Fetched {
+    root: PathBuf,
+    base: HashMap<RelPath, Version>,
+    changes: Vec<changes::Change>,
+    spool: spool::Spool,
+    report: WorkspaceReport,
+}
+
+pub(crate) async fn copy_in(
+    client: &Client,
+    root: &Path,
+    guarded: Guarded,
+) -> Result<Copied, WorkspaceError> {
+    let mut upload = SyncIoBridge::new(client.write_tree(layout::WORKSPACE)?);
+    let source = root.to_owned();
+    let (packed, upload) =
+        blocking(move || (pack::pack(&source, &guarded, &mut upload), upload.into_inner())).await;
+    let packed = match packed {
+        // The bridge has stopped reading, and knows why.
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionAborted
+            ) =>
+        {
+            return Err(upload.finish().await.err().unwrap_or(error.into()).into());
+        }
+        packed => packed.map_err(WorkspaceError::during("read"))?,
+    };
+    upload.finish().await?;
+    Ok(Copied { root: root.to_owned(), packed, before: listing::list(client).await? })
+}
+
+impl Copied {
+    /// What is known before anything comes back.
+    pub(crate) fn report(&self) -> WorkspaceReport {
+        WorkspaceReport {
+            path: self.root.display().to_string(),
+            left_out: self.packed.left_out.clone(),
+            ..Default::default()
+        }
+    }
+
+    /// Call it once every process is dead, so that the files hold still.
+    pub(crate) async fn fetch(
+        self,
+        context: &Context,
+        client: &Client,
+    ) -> Result<Fetched, WorkspaceError> {
+        let (report, after) = (self.report(), listing::list(client).await?);
+        let Self { root, packed, before } = self;
+        let (changes, base) =
+            blocking(move || (changes::between(&packed, &before, &after), packed.versions)).await;
+        let spool = spool::Spool::download(context, client, &changes).await?;
+        Ok(Fetched { root, base, changes, spool, report })
+    }
+}
+
+impl Fetched {
+    /// Makes the changes to the folder, or with `read_only` saves them as a patch.
+    pub(crate) async fn settle(
+        self,
+        read_only: bool,
+        folder: Arc<RunFolder>,
+    ) -> Result<WorkspaceReport, WorkspaceError> {
+        blocking(move || apply::settle(self, read_only, &folder))
+            .await
+            .map_err(WorkspaceError::during("write back"))
+    }
+}
