@@ -47,3 +47,7 @@ pub use result::{RunResult, Status};
 pub use run::{Canceller, Run, RunOptions, Runner, Stdio};
 pub use secret::Secret;
 pub use workspace::Workspace;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/library.md")]
+struct Manual;

@@ -109,6 +109,10 @@ impl Scrubber {
         self.replace(text, MARK)
     }
 
+    pub(crate) fn bytes(&self, bytes: &[u8]) -> Vec<u8> {
+        self.finder.replace_all_bytes(bytes, &vec![MARK; self.patterns.len()])
+    }
+
     pub(crate) fn replace(&self, text: &str, with: &str) -> String {
         self.finder.replace_all(text, &vec![with; self.patterns.len()])
     }

@@ -18,7 +18,7 @@ pub(crate) use script::Script;
 
 /// What answers the sandbox's requests.
 pub(crate) enum Upstream {
-    Provider(Provider),
+    Provider(Box<Provider>),
     Script(Script),
 }
 

@@ -43,7 +43,7 @@ impl Job {
         let credentials = Credentials::gather(environment, std::mem::take(&mut options.env));
         let upstream = match &options.script {
             Some(path) => Some(Upstream::Script(Script::load(path)?)),
-            None => credentials.provider(environment)?.map(Upstream::Provider),
+            None => credentials.provider(environment)?.map(Box::new).map(Upstream::Provider),
         };
         let mut result = RunResult::begin();
         result.scripted = options.script.is_some();

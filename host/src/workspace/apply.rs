@@ -184,7 +184,13 @@ impl Settler<'_> {
             Some(file) => file,
             none => none.insert(self.folder.create(PATCH).map_err(|_| SkipReason::Unwritable)?),
         };
-        patch::write(file, path, old.as_ref(), new.as_ref()).map_err(|_| SkipReason::Unwritable)
+        patch::write(
+            file,
+            &self.folder.scrubber().bytes(path.as_bytes()),
+            old.as_ref(),
+            new.as_ref(),
+        )
+        .map_err(|_| SkipReason::Unwritable)
     }
 
     /// The file as it went in, which only the host still has.

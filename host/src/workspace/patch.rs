@@ -6,8 +6,6 @@ use std::time::{Duration, Instant};
 
 use similar::{Algorithm, ChangeTag, udiff::UnifiedHunkHeader};
 
-use super::path::RelPath;
-
 /// Both sides of a file are held in memory.
 pub(super) const MAX_PATCHED_BYTES: u64 = 64 << 20;
 
@@ -26,9 +24,10 @@ pub(super) fn git_mode(mode: u32) -> u32 {
     if mode & 0o100 == 0 { 0o100_644 } else { 0o100_755 }
 }
 
+/// `path` is scrubbed already: once it is quoted, a secret in it could not be found.
 pub(super) fn write(
     out: &mut impl Write,
-    path: &RelPath,
+    path: &[u8],
     old: Option<&Side>,
     new: Option<&Side>,
 ) -> io::Result<()> {
@@ -90,7 +89,7 @@ fn lines(side: Option<&Side>) -> Vec<&[u8]> {
 }
 
 /// A path as git writes it: in quotes, with octal escapes, unless it is plain.
-fn quoted(prefix: &str, path: &RelPath) -> String {
+fn quoted(prefix: &str, path: &[u8]) -> String {
     let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"\"\\".contains(&byte);
     let escape = |&byte: &u8| {
         if is_plain(byte) || byte == b' ' {
@@ -99,8 +98,8 @@ fn quoted(prefix: &str, path: &RelPath) -> String {
             format!("\\{byte:03o}")
         }
     };
-    let text: String = path.as_bytes().iter().map(escape).collect();
-    if path.as_bytes().iter().copied().all(is_plain) {
+    let text: String = path.iter().map(escape).collect();
+    if path.iter().copied().all(is_plain) {
         format!("{prefix}{text}")
     } else {
         format!("\"{prefix}{text}\"")

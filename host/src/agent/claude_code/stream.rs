@@ -21,6 +21,8 @@ pub(super) struct Stream {
     /// Cleared when a later turn begins, which a background task can cause.
     verdict: Option<Result<(), RunError>>,
     has_background_tasks: bool,
+    /// Whether the main agent's latest output was a tool call.
+    is_using_tools: bool,
     killed_a_subagent: bool,
     subagents: HashSet<String>,
 }
@@ -109,8 +111,8 @@ impl Stream {
                 text(&event["description"])
             }
             "task_updated" => {
-                // Before its result, the model may stop a subagent on purpose.
-                let at_exit = self.verdict.is_some() && event["patch"]["status"] == "killed";
+                // Through a tool, the model may stop a subagent on purpose.
+                let at_exit = !self.is_using_tools && event["patch"]["status"] == "killed";
                 self.killed_a_subagent |= at_exit && self.subagents.contains(&field("task_id"));
                 None
             }
@@ -145,6 +147,7 @@ impl Stream {
         }
         if !by_subagent {
             self.report.resolved_model.clone_from(&model);
+            self.is_using_tools = blocks("tool_use").next().is_some();
         }
         let call = |block: &Value| ToolCall {
             id: text(&block["id"]).unwrap_or_default(),

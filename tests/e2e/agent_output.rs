@@ -1,0 +1,142 @@
+//! Whatever an agent prints, the run ends, the result is true and the files are valid.
+
+use cofferdam::message::MessageKind;
+use cofferdam::result::ErrorKind;
+use cofferdam::{Message, RunResult, Status};
+
+use crate::support::{KEY, Launch, Project, SUCCEED};
+
+fn messages(project: &Project) -> Vec<Message> {
+    serde_json::Deserializer::from_slice(&project.saved("messages.jsonl"))
+        .into_iter()
+        .map(Result::unwrap)
+        .collect()
+}
+
+#[test]
+fn a_child_that_holds_the_pipes_does_not_hold_the_run() {
+    for child in ["sleep 600", "yes noise >&2", "bash -c 'while echo noise; do :; done'"] {
+        let project = Project::new();
+        project
+            .fake_agent(&["--format=json"], &format!("setsid {child} & {SUCCEED}"))
+            .finish()
+            .expect(0);
+        assert_eq!(project.result().report.output.as_deref(), Some("done"), "{child}");
+    }
+}
+
+#[test]
+fn an_agent_that_lingers_after_its_result_has_succeeded() {
+    let project = Project::new();
+    project
+        .fake_agent(&[], &format!("{SUCCEED}; while echo noise; do sleep 0.2; done"))
+        .finish()
+        .expect(0);
+    let result = project.result();
+    assert_eq!((result.status, result.is_partial), (Status::Success, false));
+}
+
+#[test]
+fn exit_0_without_a_result_is_a_failure() {
+    let project = Project::new();
+    project.fake_agent(&[], "echo oops >&2").finish().expect(1);
+    let error = project.result().error.unwrap();
+    assert_eq!(error.kind, ErrorKind::MissingResult);
+    assert_eq!(
+        error.message,
+        "the agent ended with exit code 0 and gave no result; its stderr ends: oops"
+    );
+}
+
+#[test]
+fn a_huge_event_arrives_whole_and_an_endless_line_is_cut_in_bounded_memory() {
+    let project = Project::new();
+    let script = format!(
+        r#"python3 -c 'print("{{\"type\":\"big\",\"x\":\"" + "y" * (20 << 20) + "\"}}")'
+        head -c 200M /dev/zero | tr '\0' z; {SUCCEED}; until [ -e /tmp/measured ]; do sleep 0.05; done"#
+    );
+    let mut run = project.fake_agent(&[], &script).start();
+    let container = run.await_line("[result]").container();
+    let peak_kib =
+        project.sh(&format!("awk '/VmHWM/ {{print $2}}' /proc/{}/status", run.child.id()));
+    assert!(peak_kib.parse::<u64>().unwrap() < 190 << 10, "{peak_kib} KiB");
+    crate::support::docker::docker(&["exec", "--detach", &container, "touch", "/tmp/measured"]);
+    run.finish().expect(0);
+
+    let [big, cut, result] = &messages(&project)[..] else { panic!("expected three messages") };
+    assert_eq!(big.raw["x"].as_str().unwrap().len(), 20 << 20);
+    assert!(cut.line().unwrap().starts_with("[system] cut: a line of 2097152"), "{:?}", cut.line());
+    assert!(matches!(result.kind, MessageKind::Result { success: true, .. }));
+    assert!(project.saved("stdout.log").len() > 220 << 20);
+}
+
+#[test]
+fn every_byte_value_is_logged_exactly_and_the_json_stays_valid() {
+    let project = Project::new();
+    project.write("latin.txt", b"caf\xe9\n");
+    let print =
+        "python3 -c 'import os; [os.write(fd, bytes(range(256)) + b\"\\n\") for fd in (1, 2)]'";
+    let script =
+        format!("{print}; printf 'th\\xe9\\n' >> latin.txt; touch $'n\\xe9\\e[2J'; {SUCCEED}");
+    let finished =
+        project.fake_agent(&["--format=jsonl", "--read-only"], &script).finish().expect(0);
+
+    let bytes: Vec<u8> = (0..=255).chain([b'\n']).collect();
+    assert!(
+        project.saved("stdout.log").starts_with(&bytes) && project.saved("stderr.log") == bytes
+    );
+    let printed = String::from_utf8(finished.stdout.clone()).unwrap();
+    assert_eq!(
+        serde_json::from_str::<RunResult>(printed.lines().last().unwrap()).unwrap(),
+        project.result()
+    );
+    assert_eq!(messages(&project).len(), 3);
+    assert!(!finished.stderr.contains(&0x1b));
+    project.sh("git apply ../out/changes.patch");
+    assert_eq!(std::fs::read(project.path("latin.txt")).unwrap(), b"caf\xe9\nth\xe9\n");
+}
+
+#[test]
+fn a_value_reaches_the_agent_unchanged() {
+    let (project, value) = (Project::new(), "a=b\n\"c\" 'd' $HOME `e` \\n\r\n");
+    project
+        .fake_agent(
+            &["--env", &format!("VALUE={value}")],
+            &format!("printf %s \"$VALUE\" | sha256sum > hash; {SUCCEED}"),
+        )
+        .finish()
+        .expect(0);
+    project.write("value", value);
+    assert_eq!(project.read("hash").trim_end(), project.sh("sha256sum < value"));
+}
+
+#[test]
+fn secrets_are_scrubbed_from_all_that_is_printed_and_saved() {
+    let (project, secret) = (Project::new(), "canary\"token-93");
+    let script = format!(
+        r#"env | tee cofferdam.toml "$DEPLOY_TOKEN" /dev/stderr; echo {KEY}
+        printf %s "${{DEPLOY_TOKEN:0:9}}"; sleep 0.1; echo "${{DEPLOY_TOKEN:9}}"
+        python3 -c 'import json, os; print(json.dumps({{"type": "result", "is_error": True, "result": os.environ["DEPLOY_TOKEN"]}}))'"#
+    );
+    let flags = [
+        "--env=DEPLOY_TOKEN",
+        "--env=DB=postgres://me:canary-pw-5@db/x",
+        &format!("--env=ALIAS=Bearer {KEY}"),
+        "--read-only",
+    ];
+    let mut command = project.fake_agent(&flags, &script);
+    let finished =
+        command.env("DEPLOY_TOKEN", secret).env("ANTHROPIC_API_KEY", KEY).finish().expect(1);
+    assert!(
+        !(finished.out() + &finished.err()).contains("canary"),
+        "{}\n{}",
+        finished.out(),
+        finished.err()
+    );
+    assert!(
+        finished.out().contains("DEPLOY_TOKEN=[REDACTED]")
+            && finished.out().contains("ALIAS=Bearer cofferdam-placeholder-")
+    );
+    project.assert_run_folder_lacks("canary");
+    assert_eq!(project.sh("find ../out -name '*canary*'"), "");
+}

@@ -1,0 +1,100 @@
+//! The gateway, as any program in the sandbox meets it.
+
+use std::io::Write;
+use std::sync::{Mutex, mpsc};
+
+use crate::support::model::{Server, write_head};
+use crate::support::{KEY, Launch, Project};
+
+/// Defines `post`, which gives the response whatever its status.
+const PRELUDE: &str = r#"
+import json, os, urllib.request, urllib.error
+def post(body, path="/v1/messages", headers={}):
+    headers = {"x-api-key": os.environ["ANTHROPIC_API_KEY"], **headers}
+    request = urllib.request.Request(os.environ["ANTHROPIC_BASE_URL"] + path, json.dumps(body).encode(), headers)
+    try:
+        return urllib.request.urlopen(request)
+    except urllib.error.HTTPError as error:
+        return error
+"#;
+
+fn python(project: &Project, flags: &[&str], program: &str) -> std::process::Command {
+    project.cofferdam(
+        &[&["exec"], flags, &["python3", "-uc", &format!("{PRELUDE}{program}")]].concat(),
+    )
+}
+
+#[test]
+fn a_reply_is_passed_on_before_it_is_whole() {
+    let (go_on, permission) = mpsc::channel::<()>();
+    let permission = Mutex::new(permission);
+    let model = Server::start(move |_, stream| {
+        write_head(stream, "200 OK", "content-type: text/event-stream")?;
+        write!(stream, "data: first\n\ndata: {}", &KEY[..12])?;
+        let _ = permission.lock().unwrap().recv();
+        writeln!(stream, "{}", &KEY[12..])
+    });
+    let project = Project::new();
+    let mut run = python(&project, &[], "for line in post({}): print(line.decode(), end='')")
+        .envs(model.variables())
+        .start();
+    run.await_line("data: first");
+    drop(go_on);
+    assert_eq!(run.finish().expect(0).out(), "data: first\n\ndata: [REDACTED]");
+}
+
+#[test]
+fn only_inference_with_the_runs_own_token_reaches_the_provider() {
+    let model =
+        Server::start(|_, stream| write_head(stream, "200 OK", "content-type: application/json"));
+    let program = r#"
+print(*(response.status for response in [
+    post({}, headers={"x-api-key": "another"}),
+    post({}, "/v1/files"),
+    post({}, "/v1/messages/../files"),
+    post({"tools": [{"type": "web_search_20250305"}]}),
+    post({}, "/v1/messages/count_tokens?api_base=x", {"anthropic-beta": "b", "x-forward-to": "x"}),
+]))"#;
+    let project = Project::new();
+    let flags = [
+        &format!("--env=ANTHROPIC_AUTH_TOKEN={KEY}\r\n"),
+        &format!("--env=ANTHROPIC_BASE_URL={}/proxy/v1/", model.url),
+    ];
+    assert_eq!(
+        python(&project, &flags.map(String::as_str), program).finish().expect(0).out(),
+        "401 404 404 400 200"
+    );
+    let [request] = &model.requests()[..] else { panic!("expected one request") };
+    assert!(
+        request.head.starts_with("POST /proxy/v1/messages/count_tokens HTTP"),
+        "{}",
+        request.head
+    );
+    assert!(
+        request.head.contains(&format!("authorization: Bearer {KEY}\r\n"))
+            && request.head.contains("anthropic-beta: b")
+    );
+    assert!(!request.head.contains("x-forward-to") && !request.head.contains("x-api-key"));
+}
+
+#[test]
+fn a_redirect_does_not_take_the_key_elsewhere() {
+    let elsewhere = Server::start(|_, stream| write_head(stream, "200 OK", "x: y"));
+    let location = format!("location: {}/v1/messages", elsewhere.url);
+    let model =
+        Server::start(move |_, stream| write_head(stream, "307 Temporary Redirect", &location));
+    let finished = python(&Project::new(), &[], "print(post({}).status)")
+        .envs(model.variables())
+        .finish()
+        .expect(0);
+    assert_eq!((finished.out().as_str(), elsewhere.requests().len()), ("307", 0));
+}
+
+#[test]
+fn the_scripted_model_answers_without_streaming_too() {
+    let program = "print(json.load(post({'messages': [{'role': 'user', 'content': 'hi'}]}))['content'][0]['text'])";
+    assert_eq!(
+        python(&Project::new(), &["--script=../unused.yaml"], program).finish().expect(0).out(),
+        "unused"
+    );
+}

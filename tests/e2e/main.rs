@@ -1,0 +1,16 @@
+//! The whole product on a real engine, with the real Claude Code. Only the model is stood in for.
+//!
+//! Where a test needs an agent to misbehave, it uses a fake one that runs its prompt as a script.
+
+mod agent_output;
+mod bridge;
+mod claude;
+mod cleanup;
+mod errors;
+mod exec;
+mod gateway;
+mod library;
+mod limits;
+mod sealed;
+mod support;
+mod workspace;
