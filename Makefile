@@ -1,0 +1,46 @@
+# Downloads and run folders stay under target/, so that these change nothing else on the machine.
+export COFFERDAM_CACHE_DIR := $(CURDIR)/target/cache
+export COFFERDAM_STATE_DIR := $(CURDIR)/target/state
+
+.PHONY: demo test test-full bench lint bridge schema setup musl
+
+## Has the real Claude Code fix examples/failing-test, with a scripted model in place of a key.
+demo: setup
+	cargo build --locked --package cofferdam
+	scripts/demo
+
+## The tests, on the real engine and the real agent.
+test: setup
+	cargo test --locked --workspace --no-fail-fast
+
+## Those, and the ones that take long or need more downloads.
+test-full: setup
+	cargo test --locked --workspace --no-fail-fast -- --include-ignored
+	scripts/test-cgroup-v2
+
+## Times cofferdam beside a bare `docker run`.
+bench: setup
+	cargo bench --locked --package cofferdam --bench overhead
+
+lint: musl
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	cargo check --locked --workspace
+	cargo check --locked --package cofferdam-protocol
+	RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --all-features --no-deps
+
+## Builds the static bridge and prints its path.
+bridge: target = $(subst arm64,aarch64,$(shell uname -m))-unknown-linux-musl
+bridge: musl
+	@cargo build --locked --quiet --package cofferdam-bridge --profile bridge --target $(target) --target-dir target/embedded
+	@echo $(CURDIR)/target/embedded/$(target)/bridge/bridge
+
+## Regenerates protocol/schema from the types.
+schema:
+	UPDATE_SCHEMA=1 cargo test --locked --package cofferdam-protocol --test wire schema
+
+setup: musl
+	@scripts/setup-engine
+
+musl:
+	@scripts/setup-musl
