@@ -21,6 +21,13 @@ impl Fd {
         Ok(Self(fd))
     }
 
+    /// Lets a pipe hold several frames, so that a big copy does not wake its other end for each
+    /// one. Anything but a pipe stays as it is.
+    pub(crate) fn widened(self) -> Self {
+        let _ = fcntl(&self.0, FcntlArg::F_SETPIPE_SZ(1 << 20));
+        self
+    }
+
     pub(crate) fn duplicate(fd: BorrowedFd<'_>) -> io::Result<Self> {
         Self::new(fd.try_clone_to_owned()?)
     }

@@ -55,6 +55,6 @@ pub fn run() -> Result<(), Error> {
         let stdio = "use stdin and stdout, which must be pipes or sockets (docker run needs -i)";
         let input = Fd::duplicate(io::stdin().as_fd()).map_err(setup(stdio))?;
         let output = Fd::duplicate(io::stdout().as_fd()).map_err(setup(stdio))?;
-        session::serve(input, output, signals, processes).await
+        session::serve(input.widened(), output.widened(), signals, processes).await
     })
 }

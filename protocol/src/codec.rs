@@ -44,14 +44,12 @@ pub enum DecodeError {
 
 /// The line for a frame, with its line feed.
 pub fn encode(frame: &impl Frame) -> Result<Vec<u8>, FrameTooLong> {
-    let line = to_line(frame, 0);
+    let line = to_line(frame);
     if line.len() > MAX_FRAME_BYTES + 1 { Err(FrameTooLong) } else { Ok(line) }
 }
 
-pub(crate) fn to_line(frame: &impl Serialize, payload_bytes: usize) -> Vec<u8> {
-    let mut line = Vec::with_capacity(payload_bytes / 3 * 4 + 128);
-    serde_json::to_writer(&mut line, frame)
-        .expect("frames have string keys and a Vec takes any write");
+pub(crate) fn to_line(frame: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(frame).expect("every map in a frame has string keys");
     line.push(b'\n');
     line
 }

@@ -58,16 +58,22 @@ impl Payload {
             Self::Base64(bytes) => bytes,
         }
     }
+
+    /// JSON spends six bytes on a NUL, and tar archives are full of them.
+    pub(crate) fn as_text(bytes: &[u8]) -> Option<&str> {
+        memchr::memchr(0, bytes).is_none().then(|| str::from_utf8(bytes).ok())?
+    }
 }
 
 impl From<&[u8]> for Payload {
     fn from(bytes: &[u8]) -> Self {
-        // JSON spends six bytes on a NUL, and tar archives are full of them.
-        match (memchr::memchr(0, bytes), std::str::from_utf8(bytes)) {
-            (None, Ok(text)) => Self::Text(text.to_owned()),
-            _ => Self::Base64(bytes.to_vec()),
-        }
+        Self::as_text(bytes)
+            .map_or_else(|| Self::Base64(bytes.to_vec()), |text| Self::Text(text.to_owned()))
     }
+}
+
+pub(crate) fn base64_engine() -> impl base64::Engine {
+    base64::engine::Simd::standard(base64::engine::general_purpose::PAD)
 }
 
 /// Carries the next bytes of a channel.
@@ -122,12 +128,11 @@ mod as_base64 {
     use std::fmt;
 
     use base64::Engine;
-    use base64::engine::{Simd, general_purpose::PAD};
     use serde::de::{Error, Visitor};
     use serde::{Deserializer, Serializer};
 
     pub(super) fn serialize<S: Serializer>(bytes: &[u8], out: S) -> Result<S::Ok, S::Error> {
-        out.serialize_str(&Simd::standard(PAD).encode(bytes))
+        out.serialize_str(&super::base64_engine().encode(bytes))
     }
 
     pub(super) fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<u8>, D::Error> {
@@ -144,7 +149,7 @@ mod as_base64 {
         }
 
         fn visit_str<E: Error>(self, text: &str) -> Result<Vec<u8>, E> {
-            Simd::standard(PAD).decode(text).map_err(E::custom)
+            super::base64_engine().decode(text).map_err(E::custom)
         }
     }
 }

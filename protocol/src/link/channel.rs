@@ -4,6 +4,7 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
+use base64::Engine;
 use bytes::{Buf, BytesMut};
 use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -11,7 +12,7 @@ use tokio_util::sync::PollSemaphore;
 
 use super::{Disconnect, Link};
 use crate::codec::to_line;
-use crate::{Channel, Close, Credit, Data, End, Id, WINDOW_BYTES};
+use crate::{Channel, Close, Credit, Data, End, Id, Payload, WINDOW_BYTES, base64_engine};
 
 /// Small enough to stay under the frame limit even when every byte is escaped.
 const CHUNK_BYTES: usize = 64 << 10;
@@ -24,6 +25,25 @@ enum StreamFrame {
     End(End),
     Credit(Credit),
     Close(Close),
+}
+
+/// Base64 needs no escaping, so it is written straight into the line. Sending it through serde's
+/// byte-by-byte check would take longer than all the rest of a copy.
+fn data_line(id: Id, channel: Channel, bytes: &[u8]) -> Vec<u8> {
+    const ENDING: &[u8] = b"\"}\n";
+    let line_for = |payload| to_line(&StreamFrame::Data(Data { id, channel, payload }));
+    if let Some(text) = Payload::as_text(bytes) {
+        return line_for(Payload::Text(text.to_owned()));
+    }
+    let mut line = line_for(Payload::Base64(Vec::new()));
+    let (start, length) = (line.len() - ENDING.len(), bytes.len().div_ceil(3) * 4);
+    line.reserve_exact(length);
+    line.resize(start + length, 0);
+    base64_engine()
+        .encode_slice(bytes, &mut line[start..])
+        .expect("the room was worked out just above");
+    line.extend_from_slice(ENDING);
+    line
 }
 
 #[derive(Default)]
@@ -140,7 +160,7 @@ impl AsyncRead for Reader {
         if inbound.owed >= WINDOW_BYTES / 4 && inbound.end.is_none() {
             let credit =
                 Credit { id: *id, channel: *channel, bytes: std::mem::take(&mut inbound.owed) };
-            link.enqueue(to_line(&StreamFrame::Credit(credit), 0), None);
+            link.enqueue(to_line(&StreamFrame::Credit(credit)), None);
         }
         Poll::Ready(Ok(()))
     }
@@ -151,7 +171,7 @@ impl Drop for Reader {
         let inbound = self.link.table().inbound.remove(&(self.id, self.channel));
         if inbound.is_some_and(|inbound| inbound.end.is_none()) {
             let close = Close { id: self.id, channel: self.channel };
-            self.link.enqueue(to_line(&StreamFrame::Close(close), 0), None);
+            self.link.enqueue(to_line(&StreamFrame::Close(close)), None);
         }
     }
 }
@@ -193,7 +213,7 @@ impl Writer {
     fn end(&self, aborted: bool) {
         if self.link.table().outbound.remove(&(self.id, self.channel)).is_some() {
             let end = End { id: self.id, channel: self.channel, aborted };
-            self.link.enqueue(to_line(&StreamFrame::End(end), 0), None);
+            self.link.enqueue(to_line(&StreamFrame::End(end)), None);
         }
     }
 }
@@ -211,8 +231,7 @@ impl AsyncWrite for Writer {
         if let Some(outbound) = self.link.table().outbound.get_mut(&(self.id, self.channel)) {
             outbound.in_flight += count;
         }
-        let data = Data { id: self.id, channel: self.channel, payload: buf[..count].into() };
-        self.link.enqueue(to_line(&StreamFrame::Data(data), count), Some(slot));
+        self.link.enqueue(data_line(self.id, self.channel, &buf[..count]), Some(slot));
         Poll::Ready(Ok(count))
     }
 

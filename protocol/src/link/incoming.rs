@@ -8,7 +8,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 use super::Disconnect;
 use crate::{DecodeError, Decoder, Frame};
 
-const READ_BYTES: usize = 64 << 10;
+const READ_BYTES: usize = 256 << 10;
 
 /// Silence is counted in ticks and not read off the clock, so that a side which was itself
 /// suspended does not blame its peer on waking.
