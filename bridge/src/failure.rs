@@ -1,5 +1,6 @@
 //! A request's failure, and the one place where outcomes become frames.
 
+use std::error::Error;
 use std::fmt::Display;
 use std::io;
 
@@ -28,11 +29,10 @@ impl Failure {
                 io::ErrorKind::PermissionDenied => ErrorCode::PermissionDenied,
                 _ => ErrorCode::Failed,
             };
-            // The tar crate keeps the system's reason one level down.
-            match std::error::Error::source(&error) {
-                Some(cause) => Self::new(code, format_args!("cannot {action}: {error}: {cause}")),
-                None => Self::new(code, format_args!("cannot {action}: {error}")),
-            }
+            // The tar crate keeps the system's reason some levels down.
+            let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
+            let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
+            Self::new(code, format_args!("cannot {action}: {error}{cause}"))
         }
     }
 

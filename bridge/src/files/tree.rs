@@ -1,6 +1,6 @@
 //! Walks a directory into a listing or a tar archive, following no link.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::{self, Metadata};
 use std::io::{self, BufRead, Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -13,6 +13,9 @@ use tar::{Builder, Header};
 
 use super::open_regular;
 use super::unlock::Unlocker;
+
+/// Leaves room for the longest name within the 4096 bytes of a path.
+const MAX_DIRECTORY_BYTES: usize = 3800;
 
 pub(super) fn list(root: &Path, out: &mut impl Write) -> io::Result<()> {
     walk(root, |_, path, kind, metadata| {
@@ -72,25 +75,27 @@ pub(super) fn pack_selection(
     archive.finish()
 }
 
-/// Visits each directory before what is in it.
+/// Visits each directory before what is in it. It holds no directory in memory, which the sandbox's
+/// limit might not have room for.
 fn walk(
     root: &Path,
     mut visit: impl FnMut(&mut Unlocker<'_>, &Path, EntryKind, &Metadata) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut unlocker = Unlocker::new(root);
     let mut open = vec![(PathBuf::new(), unlocker.with(Path::new(""), children)?)];
-    while let Some((directory, names)) = open.last_mut() {
-        let Some((name, metadata)) = names.pop() else {
+    while let Some((directory, entries)) = open.last_mut() {
+        let Some(entry) = entries.next().transpose()? else {
             open.pop();
             continue;
         };
-        let path = directory.join(name);
+        let Some(metadata) = unless_gone(entry.metadata())? else { continue };
+        let path = directory.join(entry.file_name());
         let kind = match metadata.file_type() {
             kind if kind.is_file() => EntryKind::File,
             kind if kind.is_symlink() => EntryKind::Symlink,
             kind if kind.is_dir() => match unlocker.with(&path, children) {
-                Ok(names) => {
-                    open.push((path.clone(), names));
+                Ok(entries) => {
+                    open.push((path.clone(), entries));
                     EntryKind::Directory
                 }
                 Err(_) => EntryKind::Unreadable,
@@ -102,16 +107,12 @@ fn walk(
     Ok(())
 }
 
-/// A directory's entries, last name first.
-fn children(directory: &Path) -> io::Result<Vec<(OsString, Metadata)>> {
-    let mut children = Vec::new();
-    for entry in fs::read_dir(directory)? {
-        let entry = entry?;
-        children
-            .extend(unless_gone(entry.metadata())?.map(|metadata| (entry.file_name(), metadata)));
+/// Fails unless every entry of the directory can be looked at too.
+fn children(directory: &Path) -> io::Result<fs::ReadDir> {
+    if directory.as_os_str().len() > MAX_DIRECTORY_BYTES {
+        return Err(io::ErrorKind::InvalidFilename.into());
     }
-    children.sort_unstable_by(|a, b| b.0.cmp(&a.0));
-    Ok(children)
+    fs::read_dir(directory.join("."))
 }
 
 fn append(

@@ -66,6 +66,9 @@ impl Cgroups {
             oom_kills: self
                 .field("memory", "memory.oom_control", "oom_kill")
                 .or_else(|| self.field(V2, "memory.events", "oom_kill")),
+            refused_forks: self
+                .field("pids", "pids.events", "max")
+                .or_else(|| self.field(V2, "pids.events", "max")),
         }
     }
 
@@ -129,6 +132,7 @@ mod tests {
             ("a/b/memory.peak", "1234\n"),
             ("a/b/memory.events", "low 0\noom 7\noom_kill 2\noom_group_kill 0\n"),
             ("a/b/pids.max", "1024\n"),
+            ("a/b/pids.events", "max 4\n"),
             ("a/b/cpu.max", "150000 100000\n"),
             ("a/b/cpu.stat", "usage_usec 900\nuser_usec 500\n"),
         ]);
@@ -139,7 +143,12 @@ mod tests {
             );
             assert_eq!(
                 cgroups.usage(),
-                Usage { peak_memory_bytes: Some(1234), cpu_micros: Some(900), oom_kills: Some(2) }
+                Usage {
+                    peak_memory_bytes: Some(1234),
+                    cpu_micros: Some(900),
+                    oom_kills: Some(2),
+                    refused_forks: Some(4)
+                }
             );
         }
     }
@@ -172,7 +181,12 @@ mod tests {
         assert_eq!(cgroups.limits(), Limits { memory_bytes: None, pids: None, cpus: Some(0.5) });
         assert_eq!(
             cgroups.usage(),
-            Usage { peak_memory_bytes: Some(4096), cpu_micros: Some(5000), oom_kills: Some(3) }
+            Usage {
+                peak_memory_bytes: Some(4096),
+                cpu_micros: Some(5000),
+                oom_kills: Some(3),
+                refused_forks: None
+            }
         );
     }
 }

@@ -18,7 +18,10 @@ fn text(path: &Path) -> &str {
 
 async fn list(client: &Client, root: &Path) -> Vec<Entry> {
     let lines = client.list_tree(text(root)).unwrap().bytes(LIMIT).await.unwrap();
-    serde_json::Deserializer::from_slice(&lines).into_iter().map(Result::unwrap).collect()
+    let mut entries: Vec<Entry> =
+        serde_json::Deserializer::from_slice(&lines).into_iter().map(Result::unwrap).collect();
+    entries.sort_by(|a, b| a.path.as_bytes().cmp(b.path.as_bytes()));
+    entries
 }
 
 #[tokio::test]

@@ -52,4 +52,7 @@ pub struct Usage {
     /// The processes that the kernel killed for lack of memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub oom_kills: Option<u64>,
+    /// The forks and threads that the kernel refused at the process limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refused_forks: Option<u64>,
 }
