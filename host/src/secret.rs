@@ -10,6 +10,9 @@ use serde_json::Value;
 
 const MARK: &str = "[REDACTED]";
 
+/// One line of a longer secret is looked for by itself from this length on.
+const MIN_LINE_CHARS: usize = 32;
+
 /// The variables that hold a model key. The sandbox only ever gets a placeholder in them.
 pub(crate) const MODEL_KEY_VARIABLES: [&str; 7] = [
     "ANTHROPIC_API_KEY",
@@ -47,7 +50,7 @@ impl From<&str> for Secret {
 pub(crate) fn random_hex<const BYTES: usize>() -> String {
     let mut bytes = [0; BYTES];
     getrandom::fill(&mut bytes).expect("every supported system has a random source");
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    crate::text::hex(&bytes)
 }
 
 /// Whether a key is unlikely to occur by chance, unlike `test` or `not-needed`.
@@ -67,11 +70,24 @@ pub(crate) fn is_sensitive_name(name: &str) -> bool {
         ["KEY", "PASS", "PWD", "AUTH", "PAT", "BEARER", "COOKIE", "MNEMONIC", "SRP"];
     const ENDINGS: [&str; 8] =
         ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "PHRASE", "APIKEY", "CREDENTIAL", "CREDENTIALS"];
-    const LOCATIONS: [&str; 6] = ["_SOCK", "_FILE", "_PATH", "_DIR", "_URL", "_HOST"];
+    const SETTINGS: [&str; 12] = [
+        "_SOCK",
+        "_FILE",
+        "_PATH",
+        "_DIR",
+        "_URL",
+        "_HOST",
+        "_ENABLED",
+        "_MODE",
+        "_TYPE",
+        "_METHOD",
+        "_NAME",
+        "_PROVIDER",
+    ];
     let name = name.to_ascii_uppercase();
     let mut words = name.split(|c: char| !c.is_ascii_alphabetic());
     name != "PWD"
-        && !LOCATIONS.iter().any(|ending| name.ends_with(ending))
+        && !SETTINGS.iter().any(|ending| name.ends_with(ending))
         && words.any(|word| {
             WORDS.contains(&word) || ENDINGS.iter().any(|ending| word.ends_with(ending))
         })
@@ -91,6 +107,14 @@ impl Scrubber {
             // Twice, for JSON that a tool printed and an agent then quoted.
             let once = json_escaped(secret);
             patterns.extend([secret.to_owned(), json_escaped(&once), once]);
+            // A diff or a numbered listing puts its own text between the lines of a PEM key.
+            patterns.extend(
+                secret
+                    .lines()
+                    .map(str::trim)
+                    .filter(|line| line.len() >= MIN_LINE_CHARS)
+                    .map(str::to_owned),
+            );
         }
         patterns.sort();
         patterns.dedup();
@@ -107,10 +131,6 @@ impl Scrubber {
 
     pub(crate) fn text(&self, text: &str) -> String {
         self.replace(text, MARK)
-    }
-
-    pub(crate) fn bytes(&self, bytes: &[u8]) -> Vec<u8> {
-        self.finder.replace_all_bytes(bytes, &vec![MARK; self.patterns.len()])
     }
 
     pub(crate) fn replace(&self, text: &str, with: &str) -> String {
@@ -265,6 +285,7 @@ mod tests {
             "PWD",
             "PATH",
             "TOKEN_FILE",
+            "AUTH_ENABLED",
         ] {
             assert!(!is_sensitive_name(name), "{name}");
         }

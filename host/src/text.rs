@@ -38,6 +38,10 @@ pub fn size(bytes: u64) -> String {
     format!("{} {unit}", number.trim_end_matches(".0"))
 }
 
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

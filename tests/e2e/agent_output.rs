@@ -53,17 +53,20 @@ fn a_huge_event_arrives_whole_and_an_endless_line_is_cut_in_bounded_memory() {
     let project = Project::new();
     let script = format!(
         r#"python3 -c 'print("{{\"type\":\"big\",\"x\":\"" + "y" * (20 << 20) + "\"}}")'
-        head -c 200M /dev/zero | tr '\0' z; {SUCCEED}; until [ -e /tmp/measured ]; do sleep 0.05; done"#
+        head -c 200M /dev/zero | tr '\0' z; echo '{{"type":"system","subtype":"init"}}'
+        until [ -e /tmp/measured ]; do sleep 0.05; done; {SUCCEED}"#
     );
     let mut run = project.fake_agent(&[], &script).start();
-    let container = run.await_line("[result]").container();
+    let container = run.await_line("[init]").container();
     let peak_kib =
         project.sh(&format!("awk '/VmHWM/ {{print $2}}' /proc/{}/status", run.child.id()));
     assert!(peak_kib.parse::<u64>().unwrap() < 190 << 10, "{peak_kib} KiB");
     crate::support::docker::docker(&["exec", "--detach", &container, "touch", "/tmp/measured"]);
     run.finish().expect(0);
 
-    let [big, cut, result] = &messages(&project)[..] else { panic!("expected three messages") };
+    let [big, cut, _init, result] = &messages(&project)[..] else {
+        panic!("expected four messages")
+    };
     assert_eq!(big.raw["x"].as_str().unwrap().len(), 20 << 20);
     assert!(cut.line().unwrap().starts_with("[system] cut: a line of 2097152"), "{:?}", cut.line());
     assert!(matches!(result.kind, MessageKind::Result { success: true, .. }));
@@ -139,4 +142,25 @@ fn secrets_are_scrubbed_from_all_that_is_printed_and_saved() {
     );
     project.assert_run_folder_lacks("canary");
     assert_eq!(project.sh("find ../out -name '*canary*'"), "");
+    let workspace = project.result().workspace.unwrap();
+    assert_eq!(
+        (workspace.patch, workspace.refused[0].reason),
+        (None, cofferdam::result::SkipReason::Secret)
+    );
+}
+
+#[test]
+#[ignore = "writes 2 GiB: make test-full"]
+fn one_event_cannot_fill_the_disk_with_copies_of_itself() {
+    let project = Project::new();
+    let event = r#"{"type": "user", "pad": "x" * 4_000_000, "message": {"content": [{"type": "tool_result"}] * 20_000}}"#;
+    project
+        .fake_agent(
+            &["--format=json"],
+            &format!("python3 -c 'import json; print(json.dumps({event}))'; sleep 600"),
+        )
+        .finish()
+        .expect(1);
+    assert_eq!(project.result().error.unwrap().kind, ErrorKind::Limit);
+    assert!(project.beside("out/messages.jsonl").metadata().unwrap().len() < 3 << 30);
 }

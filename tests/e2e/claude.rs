@@ -269,3 +269,37 @@ fn ctrl_c_saves_a_partial_result_and_the_work_so_far() {
     );
     assert_eq!(project.read("work.txt"), "half\n");
 }
+
+#[test]
+fn a_provider_that_gives_no_real_reply_is_infrastructure() {
+    let cases = [
+        ("200 OK", "text/html", "<h1>Log in</h1>", "not a whole Messages reply"),
+        ("200 OK", "text/event-stream", "event: ping\ndata: {}\n\n", "not a whole Messages reply"),
+        (
+            "400 Bad Request",
+            "application/json",
+            r#"{"error":{"message":"Your credit balance is too low"}}"#,
+            "credit balance",
+        ),
+    ];
+    for (status, kind, body, said) in cases {
+        let model = Server::start(move |_, stream| {
+            write_head(stream, status, &format!("content-type: {kind}"))?;
+            stream.write_all(body.as_bytes())
+        });
+        let finished = Project::new()
+            .cofferdam(&["run", "go", "--env=CLAUDE_CODE_MAX_RETRIES=0"])
+            .envs(model.variables())
+            .finish();
+        assert!(finished.expect(3).err().contains(said), "{body}");
+    }
+}
+
+#[test]
+fn a_prompt_that_claude_takes_for_its_own_command_is_no_success() {
+    let finished = Project::new()
+        .cofferdam(&["run", "/cost is wrong, fix it", "--script=../unused.yaml"])
+        .finish()
+        .expect(1);
+    assert!(finished.err().contains("one of its own commands"), "{}", finished.err());
+}

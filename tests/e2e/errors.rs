@@ -148,3 +148,23 @@ fn the_home_directory_and_those_above_it_are_no_default_workspace() {
         .finish()
         .expect(0);
 }
+
+#[test]
+fn the_current_docker_context_names_the_engine() {
+    let project = Project::new();
+    project.sh("unset DOCKER_HOST; docker context create mine --docker host=unix://$HOME/mine.sock; docker context use mine");
+    project
+        .cofferdam(&["exec", "true"])
+        .env_remove("DOCKER_HOST")
+        .finish()
+        .expect(125)
+        .assert_one_line("home/mine.sock");
+}
+
+#[test]
+fn a_cache_that_cannot_be_used_is_found_before_there_is_work_to_lose() {
+    let project = Project::new();
+    let mut command = project.exec(&[], "echo ran");
+    command.env("COFFERDAM_CACHE_DIR", project.beside("unused.yaml"));
+    command.finish().expect(125).assert_one_line("set COFFERDAM_CACHE_DIR");
+}

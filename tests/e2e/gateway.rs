@@ -98,3 +98,14 @@ fn the_scripted_model_answers_without_streaming_too() {
         "unused"
     );
 }
+
+#[test]
+fn a_timeout_before_the_providers_first_answer_is_not_the_agents() {
+    let model = Server::start(|_, stream| std::io::copy(stream, &mut std::io::sink()).map(drop));
+    let project = Project::new();
+    let script = format!("exec python3 - <<'END'{PRELUDE}post({{}})\nEND");
+    let arguments =
+        ["run", "--timeout=4s", "--image", crate::support::docker::fake_agent_image(), &script];
+    let finished = project.cofferdam(&arguments).envs(model.variables()).finish().expect(3);
+    assert!(finished.err().ends_with("the provider never answered"), "{}", finished.err());
+}

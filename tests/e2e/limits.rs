@@ -81,6 +81,7 @@ finally:
         "{}",
         finished.out()
     );
+    assert!(finished.err().contains("could not start at the limit of 32"), "{}", finished.err());
 }
 
 #[test]
@@ -96,4 +97,12 @@ fn an_agent_that_never_stops_printing_is_stopped() {
     let project = Project::new();
     project.fake_agent(&[], "yes >&2").finish().expect(1);
     assert_eq!(project.result().error.unwrap().kind, ErrorKind::Limit);
+}
+
+#[test]
+#[ignore = "makes 200,000 files: make test-full"]
+fn a_folder_too_large_for_the_memory_limit_still_comes_back() {
+    let project = Project::new();
+    project.exec(&["--memory=32m"], "seq -f %060g 200000 | xargs touch").finish().expect(0);
+    assert_eq!(project.result().workspace.unwrap().added.len(), 200_000);
 }

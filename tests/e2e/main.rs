@@ -9,6 +9,7 @@ mod cleanup;
 mod errors;
 mod exec;
 mod gateway;
+mod git;
 mod library;
 mod limits;
 mod sealed;

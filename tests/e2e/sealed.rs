@@ -76,3 +76,19 @@ fn a_limit_that_the_engine_dropped_is_an_error_and_nothing_runs() {
     relay.when_held(|| Then::Replace("PidsLimit", "IgnoredBy"));
     run.finish().expect(125).assert_one_line("the process limit is not in force");
 }
+
+#[test]
+fn an_images_own_files_never_mix_into_the_workspace() {
+    let (project, steps) = (Project::new(), "USER root\nCOPY program /workspace/src/stale");
+    project.write("src/mine", "");
+    let foreign = docker::build("occupied", &format!("FROM debian:bookworm-slim\n{steps}"), b"");
+    assert_eq!(
+        project.cofferdam(&["exec", "--image", &foreign, "ls", "src"]).finish().expect(0).out(),
+        "mine"
+    );
+
+    let ours =
+        docker::build("occupied-ours", &format!("FROM {}\n{steps}", docker::base_image()), b"");
+    let finished = Project::new().cofferdam(&["exec", "--image", &ours, "true"]).finish();
+    finished.expect(125).assert_one_line("the image has files of its own in /workspace");
+}

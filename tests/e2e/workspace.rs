@@ -1,15 +1,12 @@
 //! What crosses between the project folder and the sandbox, and what does not.
 
-use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 
-use cofferdam::result::SkipReason::{self, *};
-use cofferdam::result::Skipped;
-use nix::sys::signal::Signal;
+use cofferdam::result::SkipReason::*;
 
 use crate::support::relay::Relay;
-use crate::support::{KEY, Launch, Project, docker};
+use crate::support::{Launch, Project, docker, reasons};
 
 /// Every path with its type, mode, link target and contents.
 const TREE: &str = "find . -name .git -prune -o -mindepth 1 -printf '%p %y %m %l\\n' -type f -exec md5sum {} + | LC_ALL=C sort";
@@ -23,16 +20,6 @@ const EDITS: &str = r#"echo more >> edit; touch -r same-size /tmp/time; echo SAM
     rm to-folder; mkdir -p to-folder/in; echo in > to-folder/in/x; ln -sf edit to-link; ln -sfn edit relink
     mv swap1 swap; mv swap2 swap1; mv swap swap2; printf 'a\0B\r\nc' > binary; sed -i 's/^5$/five/; s/^90$/x/' long
     : > new-empty; echo odd > $'sp ace"\\\n\xe9'; touch keep odd-link"#;
-
-fn reasons(skipped: &[Skipped]) -> BTreeMap<&str, SkipReason> {
-    skipped.iter().map(|it| (it.path.as_str(), it.reason)).collect()
-}
-
-fn repository() -> Project {
-    let project = Project::new();
-    project.sh("git init -q -b main; echo 1 > file; git add .; git commit -qm first");
-    project
-}
 
 #[test]
 fn every_kind_of_change_comes_back() {
@@ -68,99 +55,6 @@ fn read_only_changes_nothing_and_its_patch_gives_the_same_tree() {
         project
             .sh(&format!("umask 022; git apply --whitespace=nowarn ../out/changes.patch; {TREE}")),
         inside
-    );
-}
-
-#[test]
-fn commits_come_back_through_a_repack() {
-    let project = repository();
-    project.sh("git branch old");
-    let script = "git switch -qc fix; echo 2 > file; git commit -qam second; git tag v1; git branch -qD old; git gc -q --prune=now";
-    assert_eq!(project.exec(&[], script).finish().expect(0).err(), "");
-    let state = project.sh("git fsck --strict 2>&1; git status -s; git log --format=%s%d");
-    assert_eq!(state, "second (HEAD -> fix, tag: v1)\nfirst (main)");
-}
-
-#[test]
-fn nothing_that_steers_git_or_the_next_run_comes_back() {
-    let project = repository();
-    project
-        .write("cofferdam.toml", "# mine\n")
-        .write("tools/hooks/pre-push", "")
-        .write("linked-hook", "")
-        .write("script.yaml", "replies: [text: a]");
-    project.sh("git config core.hooksPath tools/hooks; git config include.path ../extra; mkdir -p .git/hooks; ln -s ../../linked-hook .git/hooks/post-merge");
-    let guarded = "cat cofferdam.toml tools/hooks/* linked-hook script.yaml .git/config; ls .git .git/hooks .git/objects/info tools/hooks";
-    let before = project.sh(guarded);
-    let script = "for file in .git/hooks/pre-commit .git/objects/info/alternates cofferdam.toml tools/hooks/pre-{push,commit} linked-hook script.yaml; do echo planted >> $file; done
-        git init -q nested; git -C nested config core.fsmonitor planted; echo planted > nested/cofferdam.toml; echo fine > nested/file
-        git init -q --bare bare; git -C bare config core.fsmonitor planted
-        mkdir pointer upper upper/.GIT; echo 'gitdir: planted' > pointer/.git; echo planted > upper/.GIT/config
-        git config alias.st planted; echo planted > extra";
-    project.exec(&["--script=script.yaml"], script).finish().expect(0);
-
-    assert_eq!(project.sh(guarded), before);
-    assert_eq!(
-        (
-            project.sh("grep -rl planted . || true"),
-            project.has("bare"),
-            project.read("nested/file")
-        ),
-        (String::new(), false, "fine\n".into())
-    );
-    let refused = project.result().workspace.unwrap().refused;
-    let why = reasons(&refused);
-    assert_eq!(
-        [
-            why[".git/hooks/pre-commit"],
-            why["nested/.git/config"],
-            why["bare/config"],
-            why["cofferdam.toml"]
-        ],
-        [SteersGit, SteersGit, SteersGit, SteersRun]
-    );
-    let kept =
-        refused.iter().find(|it| it.path == "cofferdam.toml").unwrap().kept_as.as_ref().unwrap();
-    assert_eq!(project.saved(kept), b"# mine\nplanted\n");
-}
-
-#[test]
-fn history_outlives_an_agent_that_deletes_or_corrupts_it() {
-    for script in [
-        "rm -rf .git",
-        "chmod -R u+w .git/objects; find .git/objects -type f -exec truncate -s 0 {} +",
-    ] {
-        let project = repository();
-        project.exec(&[], script).finish().expect(0);
-        assert_eq!(project.sh("git fsck 2>&1; git log --format=%s"), "first");
-    }
-}
-
-#[test]
-fn credentials_and_earlier_runs_stay_out() {
-    let project = repository();
-    project
-        .write(".env", "OPENAI_API_KEY=sk-proj-canary9fK2mQ7xLw3Zr8\n")
-        .write("notes/key.txt", KEY)
-        .write(".env.test", "DEBUG=1\n");
-    project.sh("git remote add origin https://me:canary@example.test/a.git; git config http.https://example.test/.extraheader 'AUTHORIZATION: canary'");
-    project.cofferdam(&["exec", "--out=runs/1", "echo", "canary"]).finish().expect(0);
-    let script = "grep -rl canary . || true; cat .env.test; git remote get-url origin; echo mine > .env; rm -r notes; mkdir -p runs/1; echo x > runs/1/result.json";
-    let finished = project.exec(&[], script).env("ANTHROPIC_API_KEY", KEY).finish().expect(0);
-    assert_eq!(finished.out(), "DEBUG=1\nhttps://example.test/a.git");
-
-    let report = project.result().workspace.unwrap();
-    assert_eq!(
-        reasons(&report.left_out),
-        [(".env", ModelKey), ("notes/key.txt", ModelKey), ("runs/1", OwnFolder)].into()
-    );
-    assert_eq!(
-        reasons(&report.refused),
-        [(".env", LeftOut), ("runs/1", LeftOut), ("runs/1/result.json", LeftOut)].into()
-    );
-    assert_eq!(
-        project.sh("grep -rl canary . | LC_ALL=C sort"),
-        "./.env\n./.git/config\n./notes/key.txt\n./runs/1/stdout.log"
     );
 }
 
@@ -262,20 +156,48 @@ fn locked_files_come_back_owned_by_the_folders_owner_and_usable_without_sudo() {
 #[test]
 fn a_write_back_that_is_killed_leaves_no_half_written_file() {
     const SIZE: u64 = 4 << 20;
-    let project = Project::new();
-    project.sh("for n in $(seq 10 49); do echo old > $n; done");
-    let mut run = project
-        .exec(&[], &format!("for file in *; do head -c {SIZE} /dev/zero > $file; done"))
-        .start();
     let size = |path: std::path::PathBuf| path.metadata().unwrap().len();
-    while size(project.path("10")) == 4 {
-        assert!(run.child.try_wait().unwrap().is_none() || size(project.path("10")) != 4);
-    }
-    run.signal(Signal::SIGKILL).child.wait().unwrap();
-    for entry in project.path("").read_dir().unwrap() {
-        assert!([4, SIZE].contains(&size(entry.unwrap().path())));
-    }
-    docker::await_no_leftovers_of(run.child.id());
+    let kill_lands_midway = |_| {
+        let project = Project::new();
+        project.sh("for n in $(seq 10 49); do echo old > $n; done");
+        let mut run = project
+            .exec(&[], &format!("for file in *; do head -c {SIZE} /dev/zero > $file; done"))
+            .start();
+        while size(project.path("10")) == 4 && run.child.try_wait().unwrap().is_none() {}
+        run.child.kill().and_then(|()| run.child.wait()).unwrap();
+        docker::await_no_leftovers_of(run.child.id());
+        let sizes: Vec<_> =
+            project.path("").read_dir().unwrap().map(|entry| size(entry.unwrap().path())).collect();
+        assert!(sizes.iter().all(|size| [4, SIZE].contains(size)), "{sizes:?}");
+        sizes.contains(&4) && sizes.contains(&SIZE)
+    };
+    assert!((0..10).any(kill_lands_midway));
+}
+
+#[test]
+fn a_file_whose_new_place_cannot_be_written_is_not_deleted() {
+    let project = Project::new();
+    project.write("precious", "data");
+    project.exec(&[], "truncate -s 1T precious; mv precious moved").finish().expect(0);
+    assert_eq!(
+        reasons(&project.result().workspace.unwrap().refused),
+        [("moved", TooLarge), ("precious", HeldBack)].into()
+    );
+    assert_eq!(project.read("precious"), "data");
+}
+
+#[test]
+fn a_run_folder_that_cannot_be_made_stops_no_other_file() {
+    let project = Project::new();
+    let mut command =
+        project.cofferdam(&["exec", "--format=json", "touch", "a", "cofferdam.toml", "z"]);
+    let finished =
+        command.env("COFFERDAM_STATE_DIR", project.beside("unused.yaml")).finish().expect(125);
+    let result: cofferdam::RunResult = serde_json::from_slice(&finished.stdout).unwrap();
+    assert_eq!(
+        (result.workspace.unwrap().added, project.sh("ls")),
+        (vec!["a".into(), "z".into()], "a\nz".into())
+    );
 }
 
 #[test]

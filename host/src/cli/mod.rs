@@ -12,6 +12,8 @@ use std::io::{self, Read};
 use clap::Parser;
 use cofferdam::agent::{self, Task};
 use cofferdam::{ConfigError, Environment, Run, Runner, Stdio};
+use tokio::io::AsyncRead;
+use tokio_util::either::Either;
 
 use args::{Cli, Command, Format};
 use exit::Mode;
@@ -63,8 +65,11 @@ async fn execute(command: Command, mode: Mode, format: Format) -> u8 {
 
     let mut printed = Ok(());
     while let Some(message) = run.next().await {
-        printed = printed.and_then(|()| output::message(&message, format));
-        if printed.is_err() {
+        if printed.is_ok()
+            && let Err(error) = output::message(&message, format)
+        {
+            output::note("stdout is closed or full, so the run is stopping");
+            printed = Err(error);
             run.cancel();
         }
     }
@@ -103,7 +108,7 @@ fn start(
             signals::guard(|| runner.run(agent, &task, options))
         }
         Command::Exec(arguments) => {
-            let (stdin, stderr) = (tokio::io::stdin(), tokio::io::stderr());
+            let (stdin, stderr) = (stdin_for_command(), tokio::io::stderr());
             let stdio = match arguments.common.format {
                 Format::Text => Stdio::new(stdin, tokio::io::stdout(), stderr),
                 // Stdout is for the result alone.
@@ -113,6 +118,13 @@ fn start(
             signals::guard(|| runner.exec(arguments.command, stdio, options))
         }
     }
+}
+
+/// A background job that reads its terminal is stopped, and a stopped host loses its sandbox.
+fn stdin_for_command() -> impl AsyncRead + Send + Unpin + 'static {
+    let in_background = nix::unistd::tcgetpgrp(io::stdin())
+        .is_ok_and(|foreground| foreground != nix::unistd::getpgrp());
+    if in_background { Either::Left(tokio::io::empty()) } else { Either::Right(tokio::io::stdin()) }
 }
 
 fn prompt_from_stdin() -> Result<String, ConfigError> {

@@ -8,7 +8,7 @@ mod reply;
 mod script;
 mod server;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cofferdam_protocol::client::{self, Client};
 use tokio_util::task::AbortOnDropHandle;
@@ -61,7 +61,7 @@ impl Gateway {
             token: token.clone(),
         };
         let record = Record::default();
-        let server = server::Server { upstream, token, record: record.clone() };
+        let server = server::Server::new(upstream, token, record.clone());
         Ok(Self {
             endpoint,
             record,
@@ -75,16 +75,39 @@ impl Gateway {
 
     /// Stops serving. If the provider failed the last request for a reply, says how.
     pub(crate) fn close(self) -> Option<String> {
-        self.record.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+        self.record.state().fault.take()
     }
 }
 
-/// The provider's fault in the latest exchange. An agent's own account of it is not trusted.
+/// How the provider has behaved. An agent's own account of that is not trusted.
 #[derive(Clone, Default)]
-struct Record(Arc<Mutex<Option<String>>>);
+struct Record(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    has_answered: bool,
+    /// In the latest exchange.
+    fault: Option<String>,
+}
 
 impl Record {
-    fn set(&self, fault: Option<String>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = fault;
+    /// A run that ends while it waits for its very first answer has not tested the agent.
+    fn asked(&self) {
+        let mut state = self.state();
+        if !state.has_answered {
+            state.fault.get_or_insert_with(|| "the provider never answered".into());
+        }
+    }
+
+    fn answered(&self) {
+        *self.state() = State { has_answered: true, fault: None };
+    }
+
+    fn failed(&self, fault: impl Into<String>) {
+        self.state().fault = Some(fault.into());
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -17,7 +17,7 @@ use super::Record;
 use super::reply::{self, Response};
 use super::server::Route;
 use crate::http::{self, Network};
-use crate::secret::Scrubber;
+use crate::secret::{Scrubbed, Scrubber};
 use crate::{ConfigError, Secret, text};
 
 const DEFAULT_BASE_URL: &str = "https://api.anthropic.com";
@@ -29,7 +29,15 @@ const READ_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
 /// What a stream holds when the provider fails after it has said 200.
-const ERROR_EVENT: &[u8] = b"event: error";
+const ERROR_EVENT: &[u8] = b"\nevent: error";
+
+/// What a whole reply holds, streamed and not. Neither is longer than `ERROR_EVENT`.
+const STREAM_END: &[u8] = b"message_stop";
+const MESSAGE_FIELD: &[u8] = b"\"stop_reason\"";
+
+/// What a 400 says when the account is at fault, and not the request.
+const ACCOUNT_FAULTS: [&str; 4] =
+    ["billing_error", "credit balance", "usage limit", "budget_exceeded"];
 
 pub(crate) enum Credential {
     ApiKey(Secret),
@@ -91,27 +99,35 @@ impl Provider {
         body: Bytes,
         record: Record,
     ) -> Response {
+        record.asked();
         let upstream = match self.send(route, head, body).await {
             Ok(upstream) => upstream,
             Err(error) => {
                 let host = self.base_url.host_str().unwrap_or_default();
                 let fault =
                     format!("cannot reach the provider at {host}: {}", http::describe(error));
-                record.set(Some(fault.clone()));
+                record.failed(&fault);
                 return reply::error(StatusCode::BAD_GATEWAY, &fault);
             }
         };
         let (status, headers) = (upstream.status(), self.response_headers(upstream.headers()));
         let mut response = if status.is_success() {
-            record.set(None);
+            record.answered();
             self.stream(upstream, record)
         } else {
             let body = self.any_key.text(&error_body(upstream).await);
-            record.set(is_providers_fault(status).then(|| describe(status, &body)));
+            match fault(status, &body) {
+                Some(fault) => record.failed(fault),
+                None => record.answered(),
+            }
             reply::whole(status, reply::JSON, body)
         };
         *response.status_mut() = status;
         response.headers_mut().extend(headers);
+        if status == StatusCode::UNAUTHORIZED {
+            // The agent would retry in the hope of a fresh key, and ours never changes.
+            reply::forbid_retry(&mut response);
+        }
         response
     }
 
@@ -165,26 +181,64 @@ impl Provider {
     }
 
     fn stream(&self, upstream: reqwest::Response, record: Record) -> Response {
-        let state = Some((upstream, self.distinctive_key.writer(Vec::new()), record));
-        let frames = stream::try_unfold(state, async |state| {
-            let Some((mut upstream, mut scrubbed, record)) = state else { return Ok(None) };
-            let chunk = upstream.chunk().await.map_err(|error| {
-                let fault = format!("the provider's reply was cut: {}", http::describe(error));
-                record.set(Some(fault.clone()));
-                io::Error::other(fault)
-            })?;
-            match &chunk {
-                Some(chunk) => scrubbed.write_all(chunk)?,
-                None => scrubbed.finish()?,
-            }
-            let ready = Bytes::from(std::mem::take(scrubbed.get_mut()));
-            // The model's own text is inside JSON, so it cannot start a line.
-            if ready.split(|&byte| byte == b'\n').any(|line| line.trim_ascii_end() == ERROR_EVENT) {
-                record.set(Some("the provider failed in the middle of a reply".into()));
-            }
-            Ok(Some((Frame::data(ready), chunk.map(|_| (upstream, scrubbed, record)))))
+        let is_stream = upstream
+            .headers()
+            .get(CONTENT_TYPE)
+            .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+        let awaited = Some(if is_stream { STREAM_END } else { MESSAGE_FIELD });
+        let relay = Relay {
+            awaited,
+            upstream,
+            scrubbed: self.distinctive_key.writer(Vec::new()),
+            recent: b"\n".into(),
+            record,
+        };
+        let frames = stream::try_unfold(Some(relay), async |relay| {
+            let Some(mut relay) = relay else { return Ok(None) };
+            let goes_on = relay.advance().await?;
+            let ready = Bytes::from(std::mem::take(relay.scrubbed.get_mut()));
+            Ok(Some((Frame::data(ready), goes_on.then_some(relay))))
         });
         Response::new(StreamBody::new(frames).boxed_unsync())
+    }
+}
+
+/// A reply on its way to the sandbox.
+struct Relay {
+    upstream: reqwest::Response,
+    scrubbed: Scrubbed<Vec<u8>>,
+    /// The last few bytes, since an event can be split between chunks.
+    recent: Vec<u8>,
+    /// What a whole reply holds, until it has been seen.
+    awaited: Option<&'static [u8]>,
+    record: Record,
+}
+
+impl Relay {
+    /// Takes the next chunk, and says whether there was one.
+    async fn advance(&mut self) -> io::Result<bool> {
+        let chunk = self.upstream.chunk().await.map_err(|error| {
+            let fault = format!("the provider's reply was cut: {}", http::describe(error));
+            self.record.failed(&fault);
+            io::Error::other(fault)
+        })?;
+        let Some(chunk) = chunk else {
+            if self.awaited.is_some() {
+                self.record.failed(
+                    "the provider's reply is not a whole Messages reply; check ANTHROPIC_BASE_URL",
+                );
+            }
+            return self.scrubbed.finish().map(|()| false);
+        };
+        self.recent.extend_from_slice(&chunk);
+        // The model's own text is inside JSON, so it cannot start a line.
+        if memchr::memmem::find(&self.recent, ERROR_EVENT).is_some() {
+            self.record.failed("the provider failed in the middle of a reply");
+            self.awaited = None;
+        }
+        self.awaited.take_if(|sign| memchr::memmem::find(&self.recent, sign).is_some());
+        self.recent.drain(..self.recent.len().saturating_sub(ERROR_EVENT.len() - 1));
+        self.scrubbed.write_all(&chunk).map(|()| true)
     }
 }
 
@@ -194,13 +248,6 @@ fn pick(headers: &HeaderMap, keep: impl Fn(&str, &HeaderValue) -> bool) -> Heade
         .filter(|(name, value)| keep(name.as_str(), value))
         .map(|(name, value)| (name.clone(), value.clone()))
         .collect()
-}
-
-/// Any other status is about the request, which is the agent's.
-fn is_providers_fault(status: StatusCode) -> bool {
-    status.is_server_error()
-        || status.is_redirection()
-        || matches!(status.as_u16(), 401..=404 | 407 | 408 | 429)
 }
 
 async fn error_body(mut upstream: reqwest::Response) -> String {
@@ -215,7 +262,13 @@ async fn error_body(mut upstream: reqwest::Response) -> String {
     String::from_utf8_lossy(&body).into_owned()
 }
 
-fn describe(status: StatusCode, body: &str) -> String {
+/// `None` for an error that is about the request, which is the agent's.
+fn fault(status: StatusCode, body: &str) -> Option<String> {
+    let is_about_request =
+        status.is_client_error() && !matches!(status.as_u16(), 401..=405 | 407 | 408 | 429);
+    if is_about_request && !ACCOUNT_FAULTS.iter().any(|sign| body.contains(sign)) {
+        return None;
+    }
     let parsed: serde_json::Value = serde_json::from_str(body).unwrap_or_default();
     let said = text::one_line(parsed["error"]["message"].as_str().unwrap_or(body), 300);
     let advice = match status.as_u16() {
@@ -223,5 +276,5 @@ fn describe(status: StatusCode, body: &str) -> String {
         404 => "; check --model and ANTHROPIC_BASE_URL",
         _ => "",
     };
-    format!("the provider answered {}: {said}{advice}", status.as_u16())
+    Some(format!("the provider answered {}: {said}{advice}", status.as_u16()))
 }

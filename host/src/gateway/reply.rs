@@ -38,6 +38,10 @@ pub(super) fn error(status: StatusCode, message: &str) -> Response {
 /// An error that would be the same the next time.
 pub(super) fn refusal(status: StatusCode, message: &str) -> Response {
     let mut response = error(status, message);
-    response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
+    forbid_retry(&mut response);
     response
+}
+
+pub(super) fn forbid_retry(response: &mut Response) {
+    response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
 }

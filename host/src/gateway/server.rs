@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use cofferdam_protocol::client::Listener;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use super::reply::{Response, refusal};
@@ -19,6 +20,9 @@ const MAX_CONNECTIONS: usize = 128;
 
 /// The provider's own limit.
 const MAX_REQUEST_BYTES: usize = 32 << 20;
+
+/// The requests that are held in memory at once. Further ones wait, unread.
+const MAX_HELD_BYTES: usize = 4 * MAX_REQUEST_BYTES;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Route {
@@ -36,12 +40,17 @@ impl Route {
 }
 
 pub(super) struct Server {
-    pub(super) upstream: Upstream,
-    pub(super) token: String,
-    pub(super) record: Record,
+    upstream: Upstream,
+    token: String,
+    record: Record,
+    room: Semaphore,
 }
 
 impl Server {
+    pub(super) fn new(upstream: Upstream, token: String, record: Record) -> Self {
+        Self { upstream, token, record, room: Semaphore::new(MAX_HELD_BYTES) }
+    }
+
     pub(super) async fn serve(self, mut listener: Listener) {
         let server = Arc::new(self);
         // Dropped with this future, which ends every request in flight.
@@ -80,6 +89,9 @@ impl Server {
         if !offered.contains(&Some(self.token.as_str())) {
             return refusal(StatusCode::UNAUTHORIZED, "send the key that is in ANTHROPIC_API_KEY");
         }
+        let announced = body.size_hint().upper().and_then(|bytes| usize::try_from(bytes).ok());
+        let needed = announced.unwrap_or(usize::MAX).min(MAX_REQUEST_BYTES);
+        let _room = self.room.acquire_many(u32::try_from(needed).unwrap_or(u32::MAX)).await;
         let body = match Limited::new(body, MAX_REQUEST_BYTES).collect().await {
             Ok(body) => body.to_bytes(),
             Err(error) if error.is::<LengthLimitError>() => {

@@ -64,6 +64,10 @@ pub enum SkipReason {
     LinkOutside,
     #[error("it changed on the host during the run")]
     Conflict,
+    #[error("it rests on another change that was not written back")]
+    HeldBack,
+    #[error("its change holds a secret, which no patch may")]
+    Secret,
     #[error("it is over a size limit")]
     TooLarge,
     #[error("it cannot be written")]

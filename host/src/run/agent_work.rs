@@ -89,14 +89,17 @@ impl AgentWork {
     fn on_stdout(&mut self, bytes: &[u8], lines: &mut Lines) -> io::Result<Vec<Message>> {
         let complete =
             if bytes.is_empty() { lines.take().into_iter().collect() } else { lines.push(bytes) };
-        let messages: Vec<_> = complete.into_iter().flat_map(|line| self.interpret(line)).collect();
-        self.message_count += messages.len() as u64;
-        self.last_event = messages.iter().rev().find_map(Message::line).or(self.last_event.take());
+        let mut messages: Vec<_> =
+            complete.into_iter().flat_map(|line| self.interpret(line)).collect();
 
         let files = self.files()?;
         files.printed += bytes.len() as u64;
         files.stdout.write_all(bytes)?;
-        for message in &messages {
+        let mut count = 0;
+        // Checked for each: the messages of one event all repeat it, and so can dwarf it.
+        while let Some(message) = messages.get(count).filter(|_| files.recorded <= MAX_OUTPUT_BYTES)
+        {
+            count += 1;
             let line = serde_json::to_vec(message)?;
             files.recorded += line.len() as u64;
             files.messages.write_all(&line)?;
@@ -105,6 +108,10 @@ impl AgentWork {
         // At once, so that the files can be followed and outlive a SIGKILL.
         files.stdout.flush()?;
         files.messages.flush()?;
+
+        messages.truncate(count);
+        self.message_count += count as u64;
+        self.last_event = messages.iter().rev().find_map(Message::line).or(self.last_event.take());
         Ok(messages)
     }
 

@@ -7,6 +7,7 @@ use std::time::{Instant, SystemTime};
 
 use cofferdam_protocol::client;
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use humantime::format_rfc3339_millis;
 use tokio_util::sync::CancellationToken;
 
@@ -17,10 +18,10 @@ use super::verdict::{self, Evidence};
 use super::work::{Work, folder_fault};
 use crate::context::Context;
 use crate::gateway::{Gateway, Script, Upstream};
-use crate::result::{ErrorKind, RunError, SandboxReport, SkipReason};
+use crate::result::{ErrorKind, RunError, SandboxReport};
 use crate::run_folder::RunFolder;
 use crate::sandbox::{Sandbox, layout};
-use crate::workspace::{self, Copied, Fetched, Guarded, WorkspaceError};
+use crate::workspace::{self, Copied, Fetched, Guarded, Settled, WorkspaceError};
 use crate::{ConfigError, Progress, RunResult};
 
 /// A request that has passed every check.
@@ -115,26 +116,18 @@ impl Job {
 
         let fetched = self.use_sandbox(&sandbox, work, cancel).await;
         let settling = async {
-            let Some(fetched) = fetched? else { return Ok(None) };
-            let settled = fetched.settle(self.options.read_only, self.folder.clone()).await;
-            settled.map(Some).map_err(|error| RunError::new(ErrorKind::Workspace, error))
+            let settling =
+                fetched?.map(|fetched| fetched.settle(self.options.read_only, self.folder.clone()));
+            Ok::<_, RunError>(OptionFuture::from(settling).await)
         };
         let (closed, settled) = tokio::join!(sandbox.close(), settling);
         self.result.warnings.extend(closed.err().map(|error| error.to_string()));
-
-        if let Some(report) = settled? {
-            let unwritten = report
-                .refused
-                .iter()
-                .find(|it| it.reason == SkipReason::Unwritable)
-                .map(|it| it.path.clone());
+        if let Some(Settled { report, fault, warnings }) = settled? {
             self.result.workspace = Some(report);
-            if let Some(path) = unwritten {
-                let message = format!(
-                    "cannot write {path} back: check the folder's permissions and free space"
-                );
-                self.result.fail(RunError::new(ErrorKind::Workspace, message));
-            }
+            self.result.warnings.extend(warnings);
+            fault
+                .into_iter()
+                .for_each(|fault| self.result.fail(RunError::new(ErrorKind::Workspace, fault)));
         }
         Ok(())
     }
@@ -164,7 +157,7 @@ impl Job {
             Err(error) => return Err(sandbox.explain(error).await.into()),
         }
         let Some(copied) = copied else { return Ok(None) };
-        match copied.fetch(&self.context, sandbox.client()).await {
+        match copied.fetch(sandbox.client()).await {
             Ok(fetched) => Ok(Some(fetched)),
             Err(error) => Err(workspace_fault(sandbox, error).await),
         }
@@ -173,18 +166,27 @@ impl Job {
     async fn copy_in(&self, sandbox: &Sandbox) -> Result<Option<Copied>, WorkspaceError> {
         let Some(root) = &self.workspace else { return Ok(None) };
         let environment = &self.context.environment;
-        let real = |paths: Vec<PathBuf>| {
-            paths.iter().filter_map(|path| path.canonicalize().ok()).collect()
+        let own_folders = [environment.cache_dir(), environment.state_dir()].into_iter().flatten();
+        // The file itself may be a link, which is guarded too.
+        let in_real_folder = |file: &PathBuf| {
+            Some(
+                std::path::absolute(file)
+                    .ok()?
+                    .parent()?
+                    .canonicalize()
+                    .ok()?
+                    .join(file.file_name()?),
+            )
         };
         let guarded = Guarded {
             keys: self.credentials.model_keys.clone(),
             distinctive_keys: self.credentials.distinctive_model_keys.clone(),
-            own_folders: real(
-                [environment.cache_dir(), environment.state_dir()].into_iter().flatten().collect(),
-            ),
-            settings: real(self.options.script.iter().cloned().collect()),
+            own_folders: own_folders
+                .map(|folder| folder.canonicalize().unwrap_or(folder))
+                .collect(),
+            settings: self.options.script.iter().filter_map(in_real_folder).collect(),
         };
-        workspace::copy_in(sandbox.client(), root, guarded).await.map(Some)
+        workspace::copy_in(&self.context, sandbox.client(), root, guarded).await.map(Some)
     }
 
     async fn execute(
@@ -246,6 +248,7 @@ async fn workspace_fault(sandbox: &Sandbox, error: WorkspaceError) -> RunError {
             sandbox.explain(error).await.into()
         }
         WorkspaceError::Overgrown => RunError::new(ErrorKind::Limit, error),
+        WorkspaceError::Occupied(_) => RunError::new(ErrorKind::Image, error),
         _ => RunError::new(ErrorKind::Workspace, error),
     }
 }

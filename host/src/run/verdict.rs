@@ -42,6 +42,11 @@ pub(super) fn decide(
         result.warnings.push(format!("{killed}; raise it with --memory"));
     }
 
+    if sandbox.usage.refused_forks.is_some_and(|count| count > 0) {
+        let limit = options.sandbox.pids;
+        result.warnings.push(format!("some processes or threads could not start at the limit of {limit}; raise it with --pids"));
+    }
+
     result.exit_code = Some(exit.shell_code());
     result.is_partial = out_of_memory || !matches!(stop, None | Some(Stop::Lingered));
     let outcome = match stop {

@@ -26,7 +26,7 @@ pub(super) struct Change {
 }
 
 pub(super) fn between(packed: &Packed, before: &Listing, after: &Listing) -> Vec<Change> {
-    let filter = Filter::new(&packed.protected, packed.versions.keys(), after.keys());
+    let filter = Filter::new(packed, after);
     let ruled = |path: &RelPath, action, fetch| {
         let ruling = match filter.rule(path, action, packed.versions.contains_key(path)) {
             Ruling::Allow(role) => Ok(role),
@@ -39,7 +39,8 @@ pub(super) fn between(packed: &Packed, before: &Listing, after: &Listing) -> Vec
         Some(Change { path: path.clone(), action: Action::Write, ruling: Err(reason), fetch: None })
     };
 
-    let mut changes = Vec::new();
+    let mut changes: Vec<_> =
+        filter.destroyed().filter_map(|path| refused(path, SkipReason::DestroysHistory)).collect();
     for (path, now) in after.iter().filter(|&(path, now)| before.get(path) != Some(now)) {
         changes.extend(match now.kind {
             _ if path.as_bytes().len() > MAX_PATH_BYTES => refused(path, SkipReason::TooLarge),
@@ -95,10 +96,11 @@ fn order(changes: &mut [Change], packed: &Packed) {
             || path.folded().lineage().any(|at| taken.contains(at))
     };
     changes.sort_by_cached_key(|change| {
-        let phase = match (change.action, change.ruling) {
+        let phase = match (change.action, &change.ruling) {
+            (Action::Delete, Ok(Role::History(_))) if is_in_the_way(&change.path) => 2,
             (Action::Delete, _) if is_in_the_way(&change.path) => 0,
-            (Action::Delete, _) => 3,
-            (_, Ok(Role::Pointer | Role::Index)) => 2,
+            (Action::Delete, _) => 4,
+            (_, Ok(Role::History(_))) => 3,
             _ => 1,
         };
         // A folder is made before its contents, and removed after them.

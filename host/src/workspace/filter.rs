@@ -2,7 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
+use cofferdam_protocol::EntryKind;
+
+use super::git;
+use super::listing::Listing;
+use super::pack::Packed;
 use super::path::RelPath;
+use super::steering::PROJECT_CONFIG;
+use super::version::Version;
 use crate::result::SkipReason;
 use crate::run_folder::MARKER;
 
@@ -16,19 +23,20 @@ pub(super) enum Action {
 }
 
 /// What a path is to git, which decides when it is written.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Role {
     /// An ordinary file of the project.
     Work,
     /// Objects. They go first.
     Object,
-    /// Refs, logs and the like. They go after what they point to.
-    Pointer,
-    /// The index, which git rewrites even when it only looks.
-    Index,
+    /// The refs, logs and index of this git directory. They go after the objects, all or none.
+    History(RelPath),
+    /// The plan of a rebase that is under way there. It can hold commands, so it never comes back,
+    /// and that history makes no sense without it.
+    Unfinished(RelPath),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Ruling {
     Allow(Role),
     Refuse(SkipReason),
@@ -36,126 +44,164 @@ pub(super) enum Ruling {
     Ignore,
 }
 
+/// Its paths are all folded.
 pub(super) struct Filter<'a> {
     protected: &'a HashMap<RelPath, SkipReason>,
-    /// Folded. Git directories under any name that were there going in.
+    /// Git directories, under any name, that were there going in.
     existing: HashSet<RelPath>,
-    /// Folded. Folders that the changes would turn into a bare repository, which git obeys too.
+    /// Folders that the changes would turn into a bare repository, which git obeys too.
     planted: HashSet<RelPath>,
-    /// Folded. Git directories that have lost their `HEAD`.
-    removed: HashSet<RelPath>,
+    /// Git directories that were deleted, gutted or made anew.
+    destroyed: HashSet<RelPath>,
 }
 
 impl<'a> Filter<'a> {
-    pub(super) fn new<'p>(
-        protected: &'a HashMap<RelPath, SkipReason>,
-        before: impl Iterator<Item = &'p RelPath>,
-        after: impl Iterator<Item = &'p RelPath>,
-    ) -> Self {
-        let (before, after) = (landmarks(before), landmarks(after));
-        let existing = git_directories(&before);
+    pub(super) fn new(packed: &'a Packed, after: &Listing) -> Self {
+        let existing: HashSet<_> = packed.git_dirs.iter().map(RelPath::folded).collect();
+        let before =
+            packed.versions.iter().map(|(path, version)| (path, *version == Version::Directory));
         // Both together, since a deletion that is refused leaves its file in place.
-        let mut planted = git_directories(&(&before | &after));
+        let mut planted = look_alikes(
+            before.chain(after.iter().map(|(path, it)| (path, it.kind == EntryKind::Directory))),
+        );
         planted.retain(|folder| !existing.contains(folder) && folder.name() != b".git");
-        let removed = existing
+
+        let is_intact = |folder: &RelPath| {
+            let is_folder = |name: &str| {
+                after.get(&folder.join(name.as_bytes())).map(|it| it.kind == EntryKind::Directory)
+            };
+            git::is_git_dir(is_folder)
+                && (!folder.is_in_dot_git() || after.contains_key(&folder.join(git::SENTINEL)))
+        };
+        let destroyed = packed
+            .git_dirs
             .iter()
-            .filter(|folder| !after.contains(&folder.join(b"head")))
-            .cloned()
+            .filter(|folder| !is_intact(folder))
+            .map(RelPath::folded)
             .collect();
-        Self { protected, existing, planted, removed }
+        Self { protected: &packed.protected, existing, planted, destroyed }
+    }
+
+    /// The git directories that stay as the host has them, less any inside another.
+    pub(super) fn destroyed(&self) -> impl Iterator<Item = &RelPath> {
+        let is_outermost = |folder: &&RelPath| {
+            folder.lineage().filter(|at| self.destroyed.contains(*at)).count() == 1
+        };
+        self.destroyed.iter().filter(is_outermost)
     }
 
     pub(super) fn rule(&self, path: &RelPath, action: Action, existed: bool) -> Ruling {
         let folded = path.folded();
-        if let Some(&reason) = folded.lineage().find_map(|at| self.protected.get(at)) {
+        if folded.lineage().any(|at| self.destroyed.contains(at)) {
+            return Ruling::Ignore;
+        }
+        if let Some(reason) = self.steers(&folded, action) {
             return Ruling::Refuse(reason);
         }
-        // A link in a folder's place would move what is protected below it.
-        let below = |inner: &RelPath| inner.ancestors().any(|at| at == folded.as_bytes());
-        if action == Action::Link
-            && let Some((_, &reason)) = self.protected.iter().find(|(inner, _)| below(inner))
-        {
-            return Ruling::Refuse(reason);
-        }
-        if folded.names().any(|name| name == b"cofferdam.toml" || name == MARKER.as_bytes()) {
-            return Ruling::Refuse(SkipReason::SteersRun);
-        }
-        if folded.lineage().any(|at| self.planted.contains(at)) {
-            return Ruling::Refuse(SkipReason::SteersGit);
-        }
-        let is_git_dir =
-            |at: &&[u8]| *at == b".git" || at.ends_with(b"/.git") || self.existing.contains(*at);
-        let Some((depth, git_dir)) = folded.lineage().enumerate().find(|(_, at)| is_git_dir(at))
+        // The nearest that exists, for a submodule's. Else the outermost, so that none hides in another.
+        let lineage = || folded.lineage().enumerate();
+        let named = || lineage().filter(|(_, at)| *at == b".git" || at.ends_with(b"/.git")).last();
+        let Some((depth, git_dir)) =
+            lineage().find(|(_, at)| self.existing.contains(*at)).or_else(named)
         else {
             return Ruling::Allow(Role::Work);
         };
-        if let Some(outermost) = folded.lineage().filter(|at| self.removed.contains(*at)).last() {
-            // Said once, of the directory. A write below it is still worth keeping.
-            let is_detail = action == Action::Delete && outermost != folded.as_bytes();
-            return if is_detail {
-                Ruling::Ignore
-            } else {
-                Ruling::Refuse(SkipReason::DestroysHistory)
-            };
-        }
-        if depth == 0 && git_dir.ends_with(b".git") && action == Action::MakeDirectory {
-            return Ruling::Allow(Role::Object);
+        if folded.names().rev().take(depth).any(|name| name == b".git") {
+            return Ruling::Refuse(SkipReason::SteersGit);
         }
         let mut inside: Vec<_> = path.names().rev().take(depth).collect();
         inside.reverse();
-        rule_in_git_dir(&inside, action, existed)
+        rule_in_git_dir(RelPath::parse(git_dir).unwrap_or_default(), &inside, action, existed)
+    }
+
+    fn steers(&self, folded: &RelPath, action: Action) -> Option<SkipReason> {
+        let is_ours = |name: &[u8]| name == PROJECT_CONFIG || name == MARKER.as_bytes();
+        // A link in a folder's place would move what is protected below it.
+        let moves = || {
+            self.protected
+                .iter()
+                .find(|(inner, _)| inner.below(folded).is_some())
+                .map(|(_, reason)| reason)
+        };
+        let protected = folded.lineage().find_map(|at| self.protected.get(at));
+        (protected.or_else(|| (action == Action::Link).then(moves)?).copied())
+            .or_else(|| folded.names().any(is_ours).then_some(SkipReason::SteersRun))
+            .or_else(|| {
+                folded
+                    .lineage()
+                    .any(|at| self.planted.contains(at))
+                    .then_some(SkipReason::SteersGit)
+            })
     }
 }
 
 /// An allowlist, in git's exact spelling.
-fn rule_in_git_dir(inside: &[&[u8]], action: Action, existed: bool) -> Ruling {
+fn rule_in_git_dir(git_dir: RelPath, inside: &[&[u8]], action: Action, existed: bool) -> Ruling {
     let is_fan_out = |name: &[u8]| name.len() == 2 && name.iter().all(u8::is_ascii_hexdigit);
-    let (role, immutable) = match inside {
-        _ if action == Action::Link => return Ruling::Refuse(SkipReason::SteersGit),
-        [b"objects"] | [b"objects", b"info" | b"pack"] => (Role::Object, true),
-        // Caches. Not the rest of `info`: `alternates` points git at other folders.
-        [b"objects", b"info", b"packs" | b"commit-graph" | b"commit-graphs", ..]
-        | [b"objects", b"pack", b"multi-pack-index"] => {
-            return if action == Action::Delete {
-                Ruling::Ignore
-            } else {
-                Ruling::Allow(Role::Pointer)
-            };
-        }
-        [b"objects", b"pack", _] | [b"lfs"] | [b"lfs", b"objects", ..] => (Role::Object, true),
-        [b"objects", fan_out, ..] if is_fan_out(fan_out) => (Role::Object, true),
-        // A lock that a killed git left would block the user's.
-        [.., name] if name.ends_with(b".lock") => return Ruling::Ignore,
-        [b"index"] => (Role::Index, false),
-        [name] if name.starts_with(b"sharedindex.") => (Role::Object, false),
-        [b"refs" | b"logs" | b"reftable", ..]
-        | [b"HEAD" | b"ORIG_HEAD" | b"packed-refs" | b"shallow"] => (Role::Pointer, false),
-        // Git's scratch files, which nothing reads later.
-        [b"COMMIT_EDITMSG" | b"FETCH_HEAD" | b"AUTO_MERGE"] | [b"info", b"refs"] => {
-            return Ruling::Ignore;
-        }
-        _ if action == Action::MakeDirectory => return Ruling::Ignore,
-        _ => return Ruling::Refuse(SkipReason::SteersGit),
-    };
     // Objects are only ever added. What `git gc` packed stays beside its pack, which does no harm.
-    if immutable && existed { Ruling::Ignore } else { Ruling::Allow(role) }
+    let object = if existed { Ruling::Ignore } else { Ruling::Allow(Role::Object) };
+    let is_folder = action == Action::MakeDirectory;
+    match inside {
+        _ if action == Action::Link => Ruling::Refuse(SkipReason::SteersGit),
+        // A lock that a killed git left would block the user's.
+        _ if inside.iter().any(|name| name.ends_with(b".lock")) => Ruling::Ignore,
+        [] | [b"objects" | b"refs"] if is_folder => object,
+        [b"objects", b"pack", name] if name.starts_with(b"pack-") && !is_folder => object,
+        [b"objects", fan_out, _] if is_fan_out(fan_out) && !is_folder => object,
+        [b"lfs", b"objects", _, ..] => object,
+        [name] if name.starts_with(b"sharedindex.") && action == Action::Write => {
+            Ruling::Allow(Role::Object)
+        }
+        [b"refs" | b"logs" | b"reftable", _, ..] => Ruling::Allow(Role::History(git_dir)),
+        [b"rebase-merge" | b"rebase-apply" | b"sequencer", ..] if action == Action::Delete => {
+            Ruling::Allow(Role::History(git_dir))
+        }
+        // A folder is made for the first file that needs it.
+        [_, ..] if is_folder => Ruling::Ignore,
+        [b"HEAD" | b"ORIG_HEAD" | b"packed-refs" | b"shallow" | b"index"] => {
+            Ruling::Allow(Role::History(git_dir))
+        }
+        [
+            b"MERGE_HEAD" | b"MERGE_MSG" | b"MERGE_MODE" | b"SQUASH_MSG" | b"CHERRY_PICK_HEAD"
+            | b"REVERT_HEAD" | b"REBASE_HEAD",
+        ] => Ruling::Allow(Role::History(git_dir)),
+        [b"rebase-merge" | b"rebase-apply" | b"sequencer", ..] => {
+            Ruling::Allow(Role::Unfinished(git_dir))
+        }
+        // What `git init` copies from its templates.
+        [b"hooks", name] if name.ends_with(b".sample") => Ruling::Ignore,
+        [b"description"] => Ruling::Ignore,
+        // The one thing under `objects` that steers: it points git at other folders.
+        [b"objects", b"info", name] if name.to_ascii_lowercase().ends_with(b"alternates") => {
+            Ruling::Refuse(SkipReason::SteersGit)
+        }
+        // Caches and scratch files, which git does without.
+        [b"objects", ..]
+        | [b"info", b"refs"]
+        | [b"logs"]
+        | [b"COMMIT_EDITMSG" | b"FETCH_HEAD" | b"AUTO_MERGE" | b"gc.log"] => Ruling::Ignore,
+        [name] if name.starts_with(b"sharedindex.") => Ruling::Ignore,
+        _ => Ruling::Refuse(SkipReason::SteersGit),
+    }
 }
 
-/// The folded paths by whose names git recognizes its directories.
-fn landmarks<'p>(paths: impl Iterator<Item = &'p RelPath>) -> HashSet<RelPath> {
-    let is_landmark = |path: &&RelPath| {
-        let name = RelPath::default().join(path.name()).folded();
-        matches!(name.as_bytes(), b"head" | b"objects" | b"refs" | b"commondir")
+/// The folders that git would take for its own, even where letter case is ignored. Each path comes
+/// with whether it is a folder.
+fn look_alikes<'p>(paths: impl Iterator<Item = (&'p RelPath, bool)>) -> HashSet<RelPath> {
+    let is_landmark = |&(path, is_folder): &(&RelPath, bool)| match RelPath::default()
+        .join(path.name())
+        .folded()
+        .as_bytes()
+    {
+        b"head" => !is_folder,
+        name => matches!(name, b"objects" | b"refs" | b"commondir"),
     };
-    paths.filter(is_landmark).map(RelPath::folded).collect()
-}
-
-fn git_directories(landmarks: &HashSet<RelPath>) -> HashSet<RelPath> {
-    let has = |folder: &RelPath, name: &[u8]| landmarks.contains(&folder.join(name));
-    let with_head = landmarks.iter().filter(|path| path.name() == b"head").map(RelPath::parent);
-    with_head
+    let landmarks: HashMap<_, _> =
+        paths.filter(is_landmark).map(|(path, is_folder)| (path.folded(), is_folder)).collect();
+    let folders = landmarks.keys().map(RelPath::parent);
+    folders
         .filter(|folder| {
-            has(folder, b"commondir") || (has(folder, b"objects") && has(folder, b"refs"))
+            git::is_git_dir(|name| landmarks.get(&folder.join(name.as_bytes()).folded()).copied())
         })
         .collect()
 }
@@ -174,41 +220,64 @@ pub(super) fn link_stays_inside(path: &RelPath, target: &[u8]) -> bool {
 mod tests {
     use super::Action::*;
     use super::*;
+    use crate::workspace::listing::Listed;
 
-    const REPOSITORY: [&str; 3] = [".git/HEAD", ".git/objects", ".git/refs"];
+    /// A name that ends in `/` is a folder.
+    const REPOSITORY: [&str; 4] =
+        [".git/HEAD", ".git/objects/", ".git/refs/", ".git/cofferdam-copy"];
     const GIT: Ruling = Ruling::Refuse(SkipReason::SteersGit);
 
     fn path(text: &str) -> RelPath {
-        RelPath::parse(text.as_bytes()).unwrap()
+        RelPath::parse(text.trim_end_matches('/').as_bytes()).unwrap()
     }
 
-    fn rule(before: &[&str], after: &[&str], target: &str, action: Action) -> Ruling {
-        let protected = HashMap::from([(path("tools/hooks"), SkipReason::SteersGit)]);
-        let paths = |texts: &[&str]| texts.iter().map(|text| path(text)).collect::<Vec<_>>();
-        Filter::new(&protected, paths(before).iter(), paths(after).iter()).rule(
-            &path(target),
-            action,
-            action == Delete,
-        )
+    fn rule(
+        git_dirs: &[&str],
+        before: &[&str],
+        after: &[&str],
+        target: &str,
+        action: Action,
+    ) -> Ruling {
+        let version = |text: &&str| {
+            (path(text), if text.ends_with('/') { Version::Directory } else { Version::Special })
+        };
+        let packed = Packed {
+            versions: before.iter().map(version).collect(),
+            git_dirs: git_dirs.iter().map(|text| path(text)).collect(),
+            protected: HashMap::from([(path("tools/hooks"), SkipReason::SteersGit)]),
+            left_out: Vec::new(),
+        };
+        let kind =
+            |text: &str| if text.ends_with('/') { EntryKind::Directory } else { EntryKind::File };
+        let after = after
+            .iter()
+            .map(|text| (path(text), Listed { kind: kind(text), size: 0, stamp: 0 }))
+            .collect();
+        Filter::new(&packed, &after).rule(&path(target), action, action == Delete)
     }
 
     #[test]
     fn only_history_comes_back_into_a_git_directory() {
+        let history = Ruling::Allow(Role::History(path(".git")));
         let cases = [
             ("src/config", Write, Ruling::Allow(Role::Work)),
             (".gitignore", Write, Ruling::Allow(Role::Work)),
             (".git/objects/ab/cdef", Write, Ruling::Allow(Role::Object)),
             (".git/objects/ab/cdef", Delete, Ruling::Ignore),
-            (".git/refs/heads/main", Delete, Ruling::Allow(Role::Pointer)),
-            (".git/refs/heads/main.lock", Write, Ruling::Ignore),
-            (".git/index", Write, Ruling::Allow(Role::Index)),
+            (".git/refs/heads/main", Delete, history.clone()),
+            (".git/index", Write, history),
+            (".git/refs/heads/main.lock/x", Write, Ruling::Ignore),
+            (".git/packed-refs", MakeDirectory, Ruling::Ignore),
             (".git/objects/info/alternates", Write, GIT),
             (".git/hooks/pre-commit", Write, GIT),
             (".git/hooks/pre-commit", Delete, GIT),
             (".git/commondir", Write, GIT),
+            (".git/commondir/.git", MakeDirectory, GIT),
+            (".git/refs/.git/config", Write, GIT),
             (".git/refs/heads/main", Link, GIT),
             (".GIT/config", Write, GIT),
             ("sub/.git/config", Write, GIT),
+            ("sub/.git/hooks/x/.git/HEAD", Write, GIT),
             ("sub/.git", Write, GIT),
             ("sub/.git", Link, GIT),
             ("Tools/Hooks/pre-push", Write, GIT),
@@ -218,7 +287,7 @@ mod tests {
         ];
         for (target, action, expected) in cases {
             assert_eq!(
-                rule(&REPOSITORY, &REPOSITORY, target, action),
+                rule(&[".git"], &REPOSITORY, &REPOSITORY, target, action),
                 expected,
                 "{target} {action:?}"
             );
@@ -227,21 +296,31 @@ mod tests {
 
     #[test]
     fn a_bare_repository_is_a_git_directory_under_any_name() {
-        let bare = ["x/HEAD", "x/objects", "x/refs"];
-        assert_eq!(rule(&bare, &bare, "x/config", Write), GIT);
-        assert_eq!(rule(&bare, &bare, "x/refs/heads/a", Write), Ruling::Allow(Role::Pointer));
-        assert_eq!(rule(&[], &bare, "x/HEAD", Write), GIT);
+        let bare = ["x/HEAD", "x/objects/", "x/refs/"];
+        assert_eq!(rule(&["x"], &bare, &bare, "x/config", Write), GIT);
+        assert_eq!(
+            rule(&["x"], &bare, &bare, "x/refs/heads/a", Write),
+            Ruling::Allow(Role::History(path("x")))
+        );
+        assert_eq!(rule(&[], &[], &bare, "x/HEAD", Write), GIT);
         // Planted over two runs.
-        assert_eq!(rule(&bare[..1], &bare[1..], "x/objects", MakeDirectory), GIT);
+        assert_eq!(rule(&[], &bare[..1], &bare[1..], "x/objects", MakeDirectory), GIT);
+        let ordinary = ["src/head/", "src/objects/", "src/refs/"];
+        assert_eq!(
+            rule(&[], &ordinary, &ordinary, "src/main.rs", Write),
+            Ruling::Allow(Role::Work)
+        );
     }
 
     #[test]
-    fn a_deleted_repository_keeps_its_history() {
-        assert_eq!(
-            rule(&REPOSITORY, &[], ".git", Delete),
-            Ruling::Refuse(SkipReason::DestroysHistory)
-        );
-        assert_eq!(rule(&REPOSITORY, &[], ".git/refs/heads/main", Delete), Ruling::Ignore);
+    fn a_repository_that_lost_any_landmark_stays_as_it_was() {
+        for lost in 0..REPOSITORY.len() {
+            let after = [&REPOSITORY[..lost], &REPOSITORY[lost + 1..]].concat();
+            assert_eq!(
+                rule(&[".git"], &REPOSITORY, &after, ".git/refs/heads/main", Delete),
+                Ruling::Ignore
+            );
+        }
     }
 
     #[test]

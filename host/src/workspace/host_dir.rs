@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat, readlinkat, renameat};
@@ -19,6 +19,7 @@ use super::version::Version;
 const NO_FOLLOW: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_CLOEXEC);
 
 pub(super) struct HostDir {
+    path: PathBuf,
     root: File,
     /// The folder's owner, when root is writing for them.
     owner: Option<(Uid, Gid)>,
@@ -26,16 +27,21 @@ pub(super) struct HostDir {
 }
 
 impl HostDir {
-    pub(super) fn open(root: &Path) -> io::Result<Self> {
-        let root = File::open(root)?;
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
+        let root = File::open(path)?;
         let metadata = root.metadata()?;
         let owner =
             Uid::effective().is_root().then(|| (metadata.uid().into(), metadata.gid().into()));
         Ok(Self {
+            path: path.to_owned(),
             root,
             owner,
             temporary_name: format!(".cofferdam-{}", crate::secret::random_hex::<8>()),
         })
+    }
+
+    pub(super) fn root(&self) -> &Path {
+        &self.path
     }
 
     /// What the path holds now. A file or link in a folder's place above it counts as special.
@@ -54,7 +60,7 @@ impl HostDir {
             SFlag::S_IFLNK => Version::Link(readlinkat(&parent, path.name())?.into_vec()),
             SFlag::S_IFREG => {
                 let file = open_file(&parent, path)?;
-                Version::of_file(&file, file.metadata()?.mode())?
+                Version::of_file(path, &file, file.metadata()?.mode())?
             }
             _ => Version::Special,
         }))

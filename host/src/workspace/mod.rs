@@ -7,7 +7,7 @@
 mod apply;
 mod changes;
 mod filter;
-mod git_config;
+mod git;
 mod host_dir;
 mod keep;
 mod listing;
@@ -15,10 +15,13 @@ mod pack;
 mod patch;
 mod path;
 mod spool;
+mod steering;
+mod step;
 mod version;
 mod withhold;
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -31,6 +34,7 @@ use crate::result::WorkspaceReport;
 use crate::run_folder::RunFolder;
 use crate::sandbox::layout;
 use crate::{ConfigError, Environment};
+use host_dir::HostDir;
 use listing::Listing;
 use path::RelPath;
 use version::Version;
@@ -83,10 +87,15 @@ impl Workspace {
 pub(crate) enum WorkspaceError {
     #[error("cannot {action} the workspace: {source}")]
     Host { action: &'static str, source: io::Error },
+    #[error("cannot use the cache: {0}; set COFFERDAM_CACHE_DIR to a folder with room")]
+    Cache(io::Error),
     #[error(transparent)]
     Bridge(#[from] client::Error),
     #[error("the sandbox's workspace has grown past {} entries, so nothing was written back", 2 * MAX_ENTRIES)]
     Overgrown,
+    #[error(
+        "the image has files of its own in {folder}, such as {0}: keep them elsewhere", folder = layout::WORKSPACE)]
+    Occupied(String),
 }
 
 impl WorkspaceError {
@@ -97,30 +106,45 @@ impl WorkspaceError {
 
 /// A workspace that is in a sandbox, and what it held when it went in.
 pub(crate) struct Copied {
-    root: PathBuf,
+    host: HostDir,
     packed: pack::Packed,
     before: Listing,
+    /// Opened now, so that a cache that cannot be used is found before there is work to lose.
+    spool: File,
+    report: WorkspaceReport,
 }
 
 /// The changes that a sandbox made. It needs the sandbox no longer.
 pub(crate) struct Fetched {
-    root: PathBuf,
+    host: HostDir,
     base: HashMap<RelPath, Version>,
     changes: Vec<changes::Change>,
     spool: spool::Spool,
     report: WorkspaceReport,
 }
 
+/// What became of the changes.
+pub(crate) struct Settled {
+    pub(crate) report: WorkspaceReport,
+    /// The first thing that this machine failed to write.
+    pub(crate) fault: Option<String>,
+    pub(crate) warnings: Vec<String>,
+}
+
 pub(crate) async fn copy_in(
+    context: &Context,
     client: &Client,
     root: &Path,
     guarded: Guarded,
 ) -> Result<Copied, WorkspaceError> {
+    let spool =
+        context.cache("tmp").and_then(tempfile::tempfile_in).map_err(WorkspaceError::Cache)?;
+    let host = HostDir::open(root).map_err(WorkspaceError::during("read"))?;
     let mut upload = SyncIoBridge::new(client.write_tree(layout::WORKSPACE)?);
     let source = root.to_owned();
     let (packed, upload) =
         blocking(move || (pack::pack(&source, &guarded, &mut upload), upload.into_inner())).await;
-    let packed = match packed {
+    let mut packed = match packed {
         // The bridge has stopped reading, and knows why.
         Err(error)
             if matches!(
@@ -130,46 +154,44 @@ pub(crate) async fn copy_in(
         {
             return Err(upload.finish().await.err().unwrap_or(error.into()).into());
         }
-        packed => packed.map_err(WorkspaceError::during("read"))?,
+        packed => packed.map_err(WorkspaceError::during("copy"))?,
     };
     upload.finish().await?;
-    Ok(Copied { root: root.to_owned(), packed, before: listing::list(client).await? })
+
+    let before = listing::list(client).await?;
+    if let Some(stray) = before
+        .keys()
+        .filter(|&path| !packed.versions.contains_key(path) && path.name() != git::SENTINEL)
+        .min()
+    {
+        return Err(WorkspaceError::Occupied(stray.to_string()));
+    }
+    let left_out = std::mem::take(&mut packed.left_out);
+    let report =
+        WorkspaceReport { path: root.display().to_string(), left_out, ..Default::default() };
+    Ok(Copied { host, packed, before, spool, report })
 }
 
 impl Copied {
     /// What is known before anything comes back.
     pub(crate) fn report(&self) -> WorkspaceReport {
-        WorkspaceReport {
-            path: self.root.display().to_string(),
-            left_out: self.packed.left_out.clone(),
-            ..Default::default()
-        }
+        self.report.clone()
     }
 
     /// Call it once every process is dead, so that the files hold still.
-    pub(crate) async fn fetch(
-        self,
-        context: &Context,
-        client: &Client,
-    ) -> Result<Fetched, WorkspaceError> {
-        let (report, after) = (self.report(), listing::list(client).await?);
-        let Self { root, packed, before } = self;
+    pub(crate) async fn fetch(self, client: &Client) -> Result<Fetched, WorkspaceError> {
+        let Self { host, packed, before, spool, report } = self;
+        let after = listing::list(client).await?;
         let (changes, base) =
             blocking(move || (changes::between(&packed, &before, &after), packed.versions)).await;
-        let spool = spool::Spool::download(context, client, &changes).await?;
-        Ok(Fetched { root, base, changes, spool, report })
+        let spool = spool::Spool::download(spool, client, &changes).await?;
+        Ok(Fetched { host, base, changes, spool, report })
     }
 }
 
 impl Fetched {
     /// Makes the changes to the folder, or with `read_only` saves them as a patch.
-    pub(crate) async fn settle(
-        self,
-        read_only: bool,
-        folder: Arc<RunFolder>,
-    ) -> Result<WorkspaceReport, WorkspaceError> {
-        blocking(move || apply::settle(self, read_only, &folder))
-            .await
-            .map_err(WorkspaceError::during("write back"))
+    pub(crate) async fn settle(self, read_only: bool, folder: Arc<RunFolder>) -> Settled {
+        blocking(move || apply::settle(self, read_only, &folder)).await
     }
 }

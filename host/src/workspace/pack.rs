@@ -1,18 +1,20 @@
 //! Going in: the folder as a tar stream, less what is withheld, and a record of what was sent.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::libc;
 use tar::{Builder, Header};
 
 use super::path::RelPath;
+use super::steering::Steering;
 use super::version::{Hashing, Version};
-use super::{Guarded, MAX_ENTRIES, git_config};
+use super::{Guarded, MAX_ENTRIES, git};
 use crate::result::{SkipReason, Skipped};
 
 /// Files up to this size are searched for model keys. Keys are kept in small text files.
@@ -21,6 +23,7 @@ const SEARCHED_BYTES: u64 = 1 << 20;
 #[derive(Default)]
 pub(super) struct Packed {
     pub(super) versions: HashMap<RelPath, Version>,
+    pub(super) git_dirs: Vec<RelPath>,
     pub(super) left_out: Vec<Skipped>,
     /// Folded paths at or below which nothing may come back.
     pub(super) protected: HashMap<RelPath, SkipReason>,
@@ -28,33 +31,33 @@ pub(super) struct Packed {
 
 pub(super) fn pack(root: &Path, guarded: &Guarded, out: impl Write) -> io::Result<Packed> {
     let archive = Builder::new(BufWriter::with_capacity(64 << 10, out));
-    let mut packer = Packer { root, guarded, archive, packed: Packed::default() };
-    for setting in &guarded.settings {
-        packer.protect(&RelPath::default(), setting, SkipReason::SteersRun);
-    }
+    let mut packer = Packer {
+        root,
+        guarded,
+        archive,
+        steering: Steering::new(root, &guarded.settings),
+        packed: Packed::default(),
+    };
+    let named = |path: &RelPath, error: io::Error| {
+        io::Error::new(error.kind(), format!("{}: {error}", root.join(path.as_path()).display()))
+    };
     let mut folders = vec![RelPath::default()];
     while let Some(folder) = folders.pop() {
-        let named = |path: &RelPath, error: io::Error| {
-            io::Error::new(
-                error.kind(),
-                format!("{}: {error}", root.join(path.as_path()).display()),
-            )
-        };
-        let mut names = fs::read_dir(root.join(folder.as_path()))
-            .and_then(|entries| {
-                entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()
-            })
-            .map_err(|error| named(&folder, error))?;
-        names.sort_unstable();
-        let is_git = names.iter().any(|name| name == "HEAD");
-        for name in names {
+        for name in packer.enter(&folder).map_err(|error| named(&folder, error))? {
             let path = folder.join(name.as_bytes());
-            match packer.add(&path, is_git).map_err(|error| named(&path, error))? {
+            match packer.add(&path).map_err(|error| named(&path, error))? {
                 Added::Sent(version) => {
                     folders.extend((version == Version::Directory).then(|| path.clone()));
                     packer.packed.versions.insert(path, version);
                 }
-                Added::LeftOut(reason) => packer.leave_out(&path, reason),
+                Added::LeftOut(reason) => {
+                    packer.packed.protected.insert(path.folded(), SkipReason::LeftOut);
+                    packer.packed.left_out.push(Skipped {
+                        path: path.to_string(),
+                        reason,
+                        kept_as: None,
+                    });
+                }
                 Added::Gone => {}
             }
             if packer.packed.versions.len() > MAX_ENTRIES {
@@ -64,8 +67,10 @@ pub(super) fn pack(root: &Path, guarded: &Guarded, out: impl Write) -> io::Resul
             }
         }
     }
-    packer.archive.into_inner()?.flush()?;
-    Ok(packer.packed)
+    let Packer { archive, steering, mut packed, .. } = packer;
+    archive.into_inner()?.flush()?;
+    packed.protected.extend(steering.protected(&packed.versions));
+    Ok(packed)
 }
 
 enum Added {
@@ -77,7 +82,7 @@ enum Added {
 enum Source {
     Directory,
     File(File),
-    Link(std::path::PathBuf),
+    Link(PathBuf),
     LeftOut(SkipReason),
 }
 
@@ -85,11 +90,47 @@ struct Packer<'a, W: Write> {
     root: &'a Path,
     guarded: &'a Guarded,
     archive: Builder<W>,
+    steering: Steering<'a>,
     packed: Packed,
 }
 
 impl<W: Write> Packer<'_, W> {
-    fn add(&mut self, path: &RelPath, in_git_dir: bool) -> io::Result<Added> {
+    /// The names in a folder, once what it means to git has been noted.
+    fn enter(&mut self, folder: &RelPath) -> io::Result<Vec<OsString>> {
+        let full = self.root.join(folder.as_path());
+        let mut names = fs::read_dir(&full)?
+            .map(|entry| Ok(entry?.file_name()))
+            .collect::<io::Result<Vec<_>>>()?;
+        names.sort_unstable();
+        let is_folder =
+            |name: &str| names.binary_search(&name.into()).ok().map(|_| full.join(name).is_dir());
+        match is_folder(".git") {
+            Some(true) => self.steering.survey(&folder.join(b".git")),
+            // A worktree's or submodule's pointer to its history.
+            Some(false) => drop(
+                self.packed.protected.insert(folder.join(b".git").folded(), SkipReason::SteersGit),
+            ),
+            None => {}
+        }
+        if git::is_git_dir(is_folder) {
+            self.steering.survey(folder);
+            self.packed.git_dirs.push(folder.clone());
+            // Elsewhere it would show as a new file of the project.
+            if folder.is_in_dot_git() {
+                let mut header = Header::new_gnu();
+                header.set_size(0);
+                header.set_mode(0o644);
+                self.archive.append_data(
+                    &mut header,
+                    folder.join(git::SENTINEL).as_path(),
+                    io::empty(),
+                )?;
+            }
+        }
+        Ok(names)
+    }
+
+    fn add(&mut self, path: &RelPath) -> io::Result<Added> {
         let (source, metadata) = match self.open(&self.root.join(path.as_path())) {
             Ok(opened) => opened,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Added::Gone),
@@ -111,11 +152,11 @@ impl<W: Write> Packer<'_, W> {
                 let mut contents =
                     Vec::with_capacity(usize::try_from(metadata.len()).unwrap_or(0) + 1);
                 file.take(metadata.len()).read_to_end(&mut contents)?;
-                if in_git_dir && matches!(path.name(), b"config" | b"config.worktree") {
-                    self.protect_references(path, &contents);
-                    contents = git_config::without_credentials(&contents);
+                if self.steering.is_git_config(path) {
+                    contents = git::config::without_credentials(&contents);
                 }
                 if self.guarded.holds_model_key(path, &contents) {
+                    self.guarded.refuse_if_committed(self.root, path, &contents)?;
                     return Ok(Added::LeftOut(SkipReason::ModelKey));
                 }
                 header.set_size(contents.len() as u64);
@@ -123,12 +164,7 @@ impl<W: Write> Packer<'_, W> {
             }
             Source::File(file) => {
                 let mut promised = file.take(metadata.len());
-                let added = self.add_file(
-                    path,
-                    header,
-                    io::BufReader::with_capacity(256 << 10, &mut promised),
-                    metadata.mode(),
-                )?;
+                let added = self.add_file(path, header, &mut promised, metadata.mode())?;
                 if promised.limit() == 0 {
                     Ok(added)
                 } else {
@@ -166,19 +202,13 @@ impl<W: Write> Packer<'_, W> {
         contents: impl Read,
         mode: u32,
     ) -> io::Result<Added> {
-        let mut hashing = Hashing::new(contents);
+        let mut hashing = Hashing::new(path, contents);
         self.archive.append_data(&mut header, path.as_path(), &mut hashing)?;
         Ok(Added::Sent(hashing.version(mode)))
     }
 
     /// A link goes in as a link, so one that points outside leads to nothing of the host's.
     fn add_link(&mut self, path: &RelPath, mut header: Header, target: &Path) -> io::Result<Added> {
-        // Git runs whatever a hook links to.
-        if path.parent().name() == b"hooks" && path.names().any(|name| name == b".git")
-            || path.as_path().ends_with(".git/hooks")
-        {
-            self.protect(&path.parent(), target, SkipReason::SteersGit);
-        }
         let bytes = target.as_os_str().as_bytes();
         // `append_link` tidies a target that fits in the header, which git would see as a change.
         match header.set_link_name_literal(bytes) {
@@ -186,28 +216,5 @@ impl<W: Write> Packer<'_, W> {
             Err(_) => self.archive.append_link(&mut header, path.as_path(), target)?,
         }
         Ok(Added::Sent(Version::Link(bytes.to_vec())))
-    }
-
-    fn protect_references(&mut self, config: &RelPath, contents: &[u8]) {
-        let (references, git_dir) = (git_config::references(contents), config.parent());
-        for path in &references.from_work_tree {
-            self.protect(&git_dir.parent(), path, SkipReason::SteersGit);
-        }
-        for path in &references.includes {
-            self.protect(&git_dir, path, SkipReason::SteersGit);
-        }
-    }
-
-    fn protect(&mut self, from: &RelPath, path: &Path, reason: SkipReason) {
-        if let Some(inside) =
-            from.resolve(self.root, path).filter(|inside| !inside.as_bytes().is_empty())
-        {
-            self.packed.protected.insert(inside.folded(), reason);
-        }
-    }
-
-    fn leave_out(&mut self, path: &RelPath, reason: SkipReason) {
-        self.packed.protected.insert(path.folded(), SkipReason::LeftOut);
-        self.packed.left_out.push(Skipped { path: path.to_string(), reason, kept_as: None });
     }
 }

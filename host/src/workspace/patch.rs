@@ -1,31 +1,108 @@
-//! One file's change in the form that `git apply` reads. Every file is diffed as lines of bytes,
-//! which git applies to binary files too.
+//! A read-only run's changes, in the form that `git apply` reads. Every file is diffed as lines of
+//! bytes, which git applies to binary files too.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use similar::{Algorithm, ChangeTag, udiff::UnifiedHunkHeader};
 
+use super::host_dir::HostDir;
+use super::spool::Content;
+use super::step::Step;
+use super::version::Version;
+use crate::result::SkipReason;
+use crate::run_folder::{PATCH, RunFolder, ScrubbedFile};
+
 /// Both sides of a file are held in memory.
-pub(super) const MAX_PATCHED_BYTES: u64 = 64 << 20;
+const MAX_PATCHED_BYTES: u64 = 64 << 20;
 
 /// After this the diff is still right, only longer than it need be.
 const DIFF_EFFORT: Duration = Duration::from_secs(1);
 
-pub(super) const LINK_MODE: u32 = 0o120_000;
+const LINK_MODE: u32 = 0o120_000;
+
+/// The patch file, which is made for the first change.
+pub(super) struct Patch<'a> {
+    folder: &'a RunFolder,
+    /// The workspace's place in its repository. Git reads a patch's paths from the top, and passes
+    /// over those outside the current folder without a word.
+    prefix: &'a Path,
+    file: Option<io::Result<ScrubbedFile>>,
+}
+
+impl<'a> Patch<'a> {
+    pub(super) fn new(folder: &'a RunFolder, workspace: &'a Path) -> Self {
+        let top =
+            workspace.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(workspace);
+        Self { folder, prefix: workspace.strip_prefix(top).unwrap_or(Path::new("")), file: None }
+    }
+
+    /// A failure to write shows in [`finish`](Self::finish).
+    pub(super) fn add(&mut self, step: &Step<'_>, host: &HostDir) -> Result<(), SkipReason> {
+        let old = match step.base {
+            Some(base @ &Version::File { mode, .. }) => {
+                // Only the host still has the file as it went in.
+                let old =
+                    Side::file(host.read(step.path).map_err(|_| SkipReason::Conflict)?, mode)?;
+                let is_original = Version::of_file(step.path, old.bytes.as_slice(), mode)
+                    .is_ok_and(|now| now == *base);
+                Some(is_original.then_some(old).ok_or(SkipReason::Conflict)?)
+            }
+            Some(Version::Link(target)) => Some(Side::link(target)),
+            _ => None,
+        };
+        let new = match step.content {
+            Some(Content::File(bytes)) => Some(Side::file(bytes, bytes.mode)?),
+            Some(Content::Link(target)) => Some(Side::link(target)),
+            None => None,
+        };
+        let (path, mut diff) = (self.prefix.join(step.path.as_path()), Vec::new());
+        write(&mut diff, path.as_os_str().as_bytes(), old.as_ref(), new.as_ref())
+            .map_err(|_| SkipReason::Unwritable)?;
+        // Scrubbed, it would still apply, and put the mark into the user's code.
+        if [&diff, step.path.as_bytes()].iter().any(|bytes| self.folder.scrubber().is_in(bytes)) {
+            return Err(SkipReason::Secret);
+        }
+        if !diff.is_empty() {
+            let file = self.file.take().unwrap_or_else(|| self.folder.create(PATCH));
+            self.file = Some(file.and_then(|mut file| file.write_all(&diff).map(|()| file)));
+        }
+        Ok(())
+    }
+
+    /// Its name in the run folder, if there was any change.
+    pub(super) fn finish(self) -> io::Result<Option<String>> {
+        self.file.map(|file| file?.finish().map(|()| PATCH.to_owned())).transpose()
+    }
+}
 
 /// One side of a change.
-pub(super) struct Side {
-    pub(super) git_mode: u32,
-    pub(super) bytes: Vec<u8>,
+struct Side {
+    git_mode: u32,
+    bytes: Vec<u8>,
 }
 
-pub(super) fn git_mode(mode: u32) -> u32 {
-    if mode & 0o100 == 0 { 0o100_644 } else { 0o100_755 }
+impl Side {
+    fn file(contents: impl Read, mode: u32) -> Result<Self, SkipReason> {
+        let mut bytes = Vec::new();
+        contents
+            .take(MAX_PATCHED_BYTES + 1)
+            .read_to_end(&mut bytes)
+            .map_err(|_| SkipReason::Unreadable)?;
+        if bytes.len() as u64 > MAX_PATCHED_BYTES {
+            return Err(SkipReason::TooLarge);
+        }
+        Ok(Self { git_mode: if mode & 0o100 == 0 { 0o100_644 } else { 0o100_755 }, bytes })
+    }
+
+    fn link(target: &[u8]) -> Self {
+        Self { git_mode: LINK_MODE, bytes: target.to_vec() }
+    }
 }
 
-/// `path` is scrubbed already: once it is quoted, a secret in it could not be found.
-pub(super) fn write(
+fn write(
     out: &mut impl Write,
     path: &[u8],
     old: Option<&Side>,

@@ -65,6 +65,18 @@ impl RelPath {
         memchr::memrchr_iter(b'/', &self.0).map(|end| &self.0[..end]).chain([b"".as_slice()])
     }
 
+    /// The rest of it, if it is `folder` or lies below it.
+    pub(super) fn below(&self, folder: &Self) -> Option<Self> {
+        match self.0.strip_prefix(folder.as_bytes())? {
+            [b'/', rest @ ..] => Some(Self(rest.to_vec())),
+            rest => (rest.is_empty() || folder.0.is_empty()).then(|| Self(rest.to_vec())),
+        }
+    }
+
+    pub(super) fn is_in_dot_git(&self) -> bool {
+        self.names().any(|name| name == b".git")
+    }
+
     /// Itself, then the folders above it.
     pub(super) fn lineage(&self) -> impl Iterator<Item = &[u8]> {
         std::iter::once(self.as_bytes()).chain(self.ancestors())

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 
-use cofferdam_protocol::client::Client;
+use cofferdam_protocol::client::{self, Client};
 use tokio::io::AsyncWriteExt;
 use tokio_util::io::SyncIoBridge;
 
@@ -13,15 +13,14 @@ use super::WorkspaceError;
 use super::changes::Change;
 use super::filter::Action;
 use super::path::RelPath;
-use crate::context::{Context, blocking};
+use crate::context::blocking;
 use crate::sandbox::layout;
 
 /// More than tar needs around one entry with the longest path and link target.
 const ENTRY_OVERHEAD_BYTES: u64 = 16 << 10;
 
-#[derive(Default)]
 pub(super) struct Spool {
-    file: Option<File>,
+    file: File,
     items: HashMap<RelPath, Item>,
 }
 
@@ -48,19 +47,17 @@ pub(super) struct Slice<'a> {
 
 impl Spool {
     pub(super) async fn download(
-        context: &Context,
+        mut file: File,
         client: &Client,
         changes: &[Change],
     ) -> Result<Self, WorkspaceError> {
         let wanted = changes.iter().filter_map(|change| Some((&change.path, change.fetch?)));
         let limit: u64 = wanted.clone().map(|(_, size)| size + ENTRY_OVERHEAD_BYTES).sum();
         if limit == 0 {
-            return Ok(Self::default());
+            return Ok(Self { file, items: HashMap::new() });
         }
         let selection: Vec<u8> =
             wanted.flat_map(|(path, _)| path.as_bytes().iter().copied().chain([0])).collect();
-        let failed = WorkspaceError::during("fetch");
-        let mut file = context.cache("tmp").and_then(tempfile::tempfile_in).map_err(&failed)?;
 
         let (mut paths, download) = client.read_selection(layout::WORKSPACE)?;
         let mut download = SyncIoBridge::new(download);
@@ -79,20 +76,22 @@ impl Spool {
             .await;
             // Finishing also ends the request, so that `ask` cannot wait on it for ever.
             match (copied, download.finish().await) {
-                (Err(error), _) if !is_from_bridge(&error) => Err(failed(error)),
+                (Err(error), _) if !is_from_bridge(&error) => Err(WorkspaceError::Cache(error)),
                 (_, Err(error)) => Err(error.into()),
-                (copied, Ok(())) => copied.map(|()| file).map_err(&failed),
+                (copied, Ok(())) => Ok(copied.map(|()| file).map_err(client::Error::from)?),
             }
         };
         let file = tokio::join!(ask, receive).1?;
-        blocking(move || Ok(Self { items: index(&file)?, file: Some(file) })).await.map_err(failed)
+        blocking(move || Ok(Self { items: index(&file)?, file }))
+            .await
+            .map_err(WorkspaceError::during("fetch"))
     }
 
     /// What was fetched for a change, if it is of the kind that the filter ruled on.
     pub(super) fn content(&self, change: &Change) -> Option<Content<'_>> {
         match (change.action, self.items.get(&change.path).filter(|_| change.fetch.is_some())?) {
             (Action::Write, &Item::File { offset, size, mode }) => {
-                Some(Content::File(Slice { file: self.file.as_ref()?, offset, size, mode }))
+                Some(Content::File(Slice { file: &self.file, offset, size, mode }))
             }
             (Action::Link, Item::Link(target)) => Some(Content::Link(target)),
             _ => None,

@@ -4,6 +4,12 @@ use std::io::{self, Read};
 
 use twox_hash::XxHash3_128;
 
+use super::git;
+use super::path::RelPath;
+
+/// An index of a million files is about half this size.
+const MAX_INDEX_BYTES: usize = 256 << 20;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Version {
     Directory,
@@ -17,26 +23,33 @@ pub(super) enum Version {
 }
 
 impl Version {
-    pub(super) fn of_file(contents: impl Read, mode: u32) -> io::Result<Self> {
-        let mut hashing = Hashing::new(contents);
-        io::copy(&mut io::BufReader::with_capacity(64 << 10, &mut hashing), &mut io::sink())?;
+    pub(super) fn of_file(path: &RelPath, contents: impl Read, mode: u32) -> io::Result<Self> {
+        let mut hashing = Hashing::new(path, contents);
+        io::copy(&mut hashing, &mut io::sink())?;
         Ok(hashing.version(mode))
     }
 }
 
-/// Hashes what is read through it.
+/// Hashes a file as it is read.
 pub(super) struct Hashing<R> {
     inner: R,
     hasher: XxHash3_128,
+    /// The bytes, if this is git's index, which is compared by its entries.
+    index: Option<Vec<u8>>,
 }
 
 impl<R> Hashing<R> {
-    pub(super) fn new(inner: R) -> Self {
-        Self { inner, hasher: XxHash3_128::new() }
+    pub(super) fn new(path: &RelPath, inner: R) -> Self {
+        let is_index = path.name() == b"index" && path.is_in_dot_git();
+        Self { inner, hasher: XxHash3_128::new(), index: is_index.then(Vec::new) }
     }
 
     pub(super) fn version(&self, mode: u32) -> Version {
-        Version::File { hash: self.hasher.finish_128(), mode: mode & 0o777 }
+        match self.index.as_deref().and_then(git::index::staged_hash) {
+            // Git also gives each new index the mode that the umask allows.
+            Some(hash) => Version::File { hash, mode: 0o644 },
+            None => Version::File { hash: self.hasher.finish_128(), mode: mode & 0o777 },
+        }
     }
 }
 
@@ -44,6 +57,8 @@ impl<R: Read> Read for Hashing<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         self.hasher.write(&buffer[..count]);
+        self.index.take_if(|index| index.len() > MAX_INDEX_BYTES);
+        self.index.iter_mut().for_each(|index| index.extend_from_slice(&buffer[..count]));
         Ok(count)
     }
 }

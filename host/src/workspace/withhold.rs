@@ -1,7 +1,9 @@
 //! Which of the user's files stay out of the sandbox.
 
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
+use super::git;
 use super::path::RelPath;
 use crate::run_folder::MARKER;
 use crate::secret::{MODEL_KEY_VARIABLES, Scrubber};
@@ -14,7 +16,7 @@ pub(crate) struct Guarded {
     pub(crate) distinctive_keys: Scrubber,
     /// Real paths of Cofferdam's own folders, which are left out.
     pub(crate) own_folders: Vec<PathBuf>,
-    /// Real paths of files that this run was configured from. They go in, and do not come back.
+    /// Files that this run was configured from, in real folders. They go in, and do not come back.
     pub(crate) settings: Vec<PathBuf>,
 }
 
@@ -26,6 +28,29 @@ impl Guarded {
     pub(super) fn holds_model_key(&self, path: &RelPath, contents: &[u8]) -> bool {
         self.distinctive_keys.is_in(contents)
             || (is_env_file(path) && self.assigns_model_key(&String::from_utf8_lossy(contents)))
+    }
+
+    /// Leaving a file out is no use if git's objects, which go in, hold it too.
+    pub(super) fn refuse_if_committed(
+        &self,
+        root: &Path,
+        path: &RelPath,
+        contents: &[u8],
+    ) -> io::Result<()> {
+        let staged_size = |folder: &[u8]| {
+            let folder = RelPath::parse(folder).unwrap_or_default();
+            let index = fs::read(root.join(folder.as_path()).join(".git/index")).ok()?;
+            git::index::staged_size(&index, path.below(&folder)?.as_bytes())
+        };
+        // A tracked template that was filled in since has another size.
+        if self.distinctive_keys.is_in(contents)
+            && path.ancestors().find_map(staged_size) == u32::try_from(contents.len()).ok()
+        {
+            return Err(io::Error::other(
+                "your model key is committed in this file, so the sandbox could read it from git: revoke it and use another",
+            ));
+        }
+        Ok(())
     }
 
     /// A key of any provider counts, in use or not. A template's `your-key-here` does not.

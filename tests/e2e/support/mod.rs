@@ -4,14 +4,21 @@ pub(crate) mod docker;
 pub(crate) mod model;
 pub(crate) mod relay;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
+use cofferdam::result::{SkipReason, Skipped};
 use cofferdam::{Environment, RunResult};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+
+/// Long enough to build the images over a slow line.
+const HANG: Duration = Duration::from_secs(500);
 
 pub(crate) const KEY: &str = "sk-ant-canary-7f3a9c1e5b2d4086";
 
@@ -145,6 +152,10 @@ impl Project {
     }
 }
 
+pub(crate) fn reasons(skipped: &[Skipped]) -> BTreeMap<&str, SkipReason> {
+    skipped.iter().map(|it| (it.path.as_str(), it.reason)).collect()
+}
+
 pub(crate) fn stdout_of(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
@@ -162,7 +173,19 @@ pub(crate) trait Launch {
 impl Launch for Command {
     fn start(&mut self) -> Running {
         let mut child = self.spawn().unwrap();
-        Running { stdout: BufReader::new(child.stdout.take().unwrap()), child, seen: Vec::new() }
+        // A run that hangs is killed, which fails its test in place of holding the whole suite.
+        let ((_watchdog, dropped), pid) =
+            (mpsc::channel::<()>(), Pid::from_raw(child.id().cast_signed()));
+        std::thread::spawn(move || {
+            (dropped.recv_timeout(HANG) == Err(RecvTimeoutError::Timeout))
+                .then(|| kill(pid, Signal::SIGKILL))
+        });
+        Running {
+            stdout: BufReader::new(child.stdout.take().unwrap()),
+            child,
+            seen: Vec::new(),
+            _watchdog,
+        }
     }
 }
 
@@ -170,6 +193,7 @@ pub(crate) struct Running {
     pub(crate) child: Child,
     stdout: BufReader<ChildStdout>,
     seen: Vec<u8>,
+    _watchdog: mpsc::Sender<()>,
 }
 
 impl Running {

@@ -33,7 +33,12 @@ impl Stream {
         let kinds = match event["type"].as_str().unwrap_or_default() {
             "system" => vec![self.system(event)],
             "assistant" if event["message"]["model"] == SYNTHETIC => {
-                vec![system("api_error", Some(content_text(&event["message"]["content"])))]
+                let subtype = if event["is_api_error_message"] == true {
+                    "api_error"
+                } else {
+                    "local_output"
+                };
+                vec![system(subtype, Some(content_text(&event["message"]["content"])))]
             }
             "assistant" => vec![self.generation(&event["message"], parent.is_some())],
             "user" => tool_results(&event["message"]["content"]),
@@ -173,8 +178,17 @@ impl Stream {
 
     fn result(&mut self, event: &Value) -> MessageKind {
         // Not `subtype`: after an API error that still says "success".
-        let success = event["is_error"] == false;
-        let said = text(&event["result"]).unwrap_or_else(|| texts(&event["errors"]).join("; "));
+        let no_error = event["is_error"] == false;
+        // A built-in command such as `/login` "succeeds" with no model and no work.
+        let did_nothing = no_error && event["num_turns"] == 0 && self.replies.is_empty();
+        let success = no_error && !did_nothing;
+        let said = match text(&event["result"]) {
+            _ if did_nothing => {
+                "Claude Code took the prompt for one of its own commands: do not start it with /"
+                    .into()
+            }
+            said => said.unwrap_or_else(|| texts(&event["errors"]).join("; ")),
+        };
         let kind = match event["terminal_reason"].as_str() {
             Some("max_turns") => ErrorKind::MaxTurns,
             Some("budget_exhausted") => ErrorKind::Budget,

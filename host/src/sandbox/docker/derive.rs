@@ -62,6 +62,8 @@ async fn derive(
         Item::file("/etc/passwd", 0o644, with_entry(&passwd, &user)),
         Item::file("/etc/group", 0o644, with_entry(&group, &format!("agent:x:{AGENT_ID}:"))),
         Item::directory(layout::HOME, 0o755, AGENT_ID),
+        // A file first, which takes away a folder that the image has there, with all that is in it.
+        Item::file(layout::WORKSPACE, 0o644, Vec::new()),
         Item::directory(layout::WORKSPACE, 0o755, AGENT_ID),
         Item::directory("/tmp", 0o1777, 0),
     ];

@@ -10,8 +10,6 @@ use crate::Environment;
 use crate::error::with_causes;
 use crate::sandbox::SandboxError;
 
-const DEFAULT_ADDRESS: &str = "unix:///var/run/docker.sock";
-
 /// For calls that move hundreds of megabytes before the engine answers.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -24,15 +22,7 @@ pub(super) struct Engine {
 impl Engine {
     /// Makes no request. Calls carry no API version, so the engine uses its own and none is negotiated.
     pub(super) fn connect(environment: &Environment) -> Result<Self, SandboxError> {
-        let address = environment.get("DOCKER_HOST").unwrap_or(DEFAULT_ADDRESS);
-        // Never fall back to plain text when the user asked for TLS.
-        let wants_tls = address.starts_with("tcp:")
-            && environment.first_of(&["DOCKER_TLS_VERIFY", "DOCKER_TLS"]).is_some();
-        if wants_tls || !["unix://", "tcp://"].iter().any(|scheme| address.starts_with(scheme)) {
-            let reason = "only unix:// and plain tcp:// addresses are supported".into();
-            return Err(SandboxError::NoEngine { address: address.into(), reason });
-        }
-        Self::at(address.to_owned())
+        Self::at(super::address::find(environment)?)
     }
 
     fn at(address: String) -> Result<Self, SandboxError> {

@@ -1,5 +1,6 @@
 //! The Docker backend: the only code that knows bollard.
 
+mod address;
 mod archive;
 mod bake;
 mod config;

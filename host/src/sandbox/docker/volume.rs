@@ -60,11 +60,12 @@ impl Stock<'_> {
             ..Default::default()
         };
         engine.docker.create_volume(request).await.map_err(engine.failed("create a volume"))?;
+        // Before the helper exists: it has no lifeline, so its life must be short.
+        let items = self.items(context).await?;
         let mounts = vec![mount(MountType::VOLUME, name, HELPER_MOUNT.into(), false)];
         let helper = Container::create(engine, config::helper(image, mounts)).await?;
         if !derive::exists(engine, &helper, &format!("{HELPER_MOUNT}/{LAST_FILE}")).await? {
-            archive::put(context, engine, &helper, HELPER_MOUNT, self.items(context).await?)
-                .await?;
+            archive::put(context, engine, &helper, HELPER_MOUNT, items).await?;
         }
         helper.remove().await
     }

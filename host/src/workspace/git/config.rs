@@ -21,7 +21,7 @@ fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the pattern is fixed")
 }
 
-pub(super) fn without_credentials(config: &[u8]) -> Vec<u8> {
+pub(in crate::workspace) fn without_credentials(config: &[u8]) -> Vec<u8> {
     let kept = SETTING.replace_all(config, |setting: &regex::bytes::Captures<'_>| {
         let key = String::from_utf8_lossy(&setting[2]).to_ascii_lowercase();
         let is_secret =
@@ -35,14 +35,16 @@ pub(super) fn without_credentials(config: &[u8]) -> Vec<u8> {
 
 /// Paths that a configuration names, as it spells them.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct References {
+pub(in crate::workspace) struct References {
     /// From the top of the work tree: a folder of hooks, or a program that git runs.
-    pub(super) from_work_tree: Vec<PathBuf>,
+    pub(in crate::workspace) programs: Vec<PathBuf>,
     /// From the configuration's own folder: more configuration.
-    pub(super) includes: Vec<PathBuf>,
+    pub(in crate::workspace) includes: Vec<PathBuf>,
+    /// From the git directory: the work tree, where that is not the folder above.
+    pub(in crate::workspace) work_tree: Option<PathBuf>,
 }
 
-pub(super) fn references(config: &[u8]) -> References {
+pub(in crate::workspace) fn references(config: &[u8]) -> References {
     let mut found = References::default();
     for setting in SETTING.captures_iter(config) {
         let value = String::from_utf8_lossy(&setting[3]);
@@ -51,8 +53,9 @@ pub(super) fn references(config: &[u8]) -> References {
         );
         match setting[2].to_ascii_lowercase().as_slice() {
             // Husky's generated hooks, in `_`, run those in the folder above.
-            b"hookspath" if path.ends_with("_") => found.from_work_tree.push(path.join("..")),
-            b"hookspath" | b"fsmonitor" => found.from_work_tree.push(path),
+            b"hookspath" if path.ends_with("_") => found.programs.push(path.join("..")),
+            b"hookspath" | b"fsmonitor" => found.programs.push(path),
+            b"worktree" => found.work_tree = Some(path),
             b"path" => found.includes.push(path),
             _ => {}
         }
@@ -89,8 +92,9 @@ mod tests {
         assert_eq!(
             found,
             References {
-                from_work_tree: vec![".husky/_/..".into()],
-                includes: vec!["../.gitconfig".into()]
+                programs: vec![".husky/_/..".into()],
+                includes: vec!["../.gitconfig".into()],
+                work_tree: None
             }
         );
     }
