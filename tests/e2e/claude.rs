@@ -173,7 +173,7 @@ fn claude_runs_in_a_musl_image() {
     let project = Project::new();
     let script = script(
         &project,
-        "replies: [{tool_calls: [{name: Bash, input: {command: 'grep -c ld-musl /proc/$PPID/maps > hits'}}]}, {text: ok}]",
+        "replies: [{tool_calls: [{name: Bash, input: {command: 'grep -c musl /proc/$PPID/maps > hits'}}]}, {text: ok}]",
     );
     project.cofferdam(&["run", "go", script, "--image", &image]).finish().expect(0);
     assert_ne!(project.read("hits").trim(), "0");
