@@ -158,6 +158,10 @@ impl Container {
     pub(super) async fn remove(mut self) -> Result<(), SandboxError> {
         let outcome = force_removal(&self.engine, &self.name).await;
         self.gone = true;
+        // The engine forgets a container before it has deleted the volumes, which can take a while.
+        if let Some(watcher) = self.watcher.take().filter(|_| outcome.is_ok()) {
+            let _ = timeout(REMOVAL_TIMEOUT, watcher).await;
+        }
         outcome
     }
 
