@@ -137,8 +137,83 @@ fn history_that_moved_on_both_sides_stays_as_the_host_has_it() {
     let said =
         race(&project, "echo 2 > file; git commit -qam theirs", "echo > mine; git add mine").err();
     assert_eq!(project.sh("git log --format=%s; git status -s"), "first\n M file\nA  mine");
-    let commit = said.lines().find_map(|line| line.split_once("they end at ")).unwrap().1;
+    let commit = said
+        .lines()
+        .find_map(|line| line.split_once("refs/heads/main was not applied; it is at "))
+        .unwrap()
+        .1;
     assert_eq!(project.sh(&format!("git log --format=%s -1 {commit}")), "theirs");
+}
+
+#[test]
+fn history_built_on_what_the_host_has_since_changed_is_held_back() {
+    let ahead = "git switch -qc feat; git commit -q --allow-empty -m ahead; git switch -q main; git reflog expire --expire=now --all; git gc -q";
+    let cases = [
+        (ahead, "git merge -q feat", "git branch -qD feat; git gc -q --prune=now"),
+        (
+            "git branch a/x",
+            "git switch -qc a/b; git commit -q --allow-empty -m theirs",
+            "git branch -m a/x a",
+        ),
+        ("git gc -q", "git tag v1", "git tag -a v1 -m notes; git gc -q"),
+        ("git branch old", "git branch -qD old", "git switch -q old"),
+        ("git branch old; git tag t", "git gc -q", "git branch -qD old; git tag -d t"),
+    ];
+    for (before, inside, meanwhile) in cases {
+        let (project, state) = (repository(), "git show-ref --head; git status -sb");
+        project.sh(before);
+        race(&project, inside, &format!("{meanwhile}; ({state}) > ../state"));
+        assert_eq!(project.sh(state), project.sh("cat ../state"), "{inside}");
+    }
+}
+
+#[test]
+fn a_fetch_meanwhile_is_no_conflict() {
+    let project = repository();
+    race(
+        &project,
+        "git commit -q --allow-empty -m second",
+        "git update-ref refs/remotes/origin/main HEAD",
+    );
+    assert_eq!(project.sh("git log --format=%s -1"), "second");
+}
+
+#[test]
+fn the_users_edits_do_not_vanish_into_a_stash_that_is_held_back() {
+    let project = repository();
+    project.write("file", "precious").write("notes", "too");
+    race(
+        &project,
+        "git stash -qu; echo > new; git add new; git commit -qm theirs",
+        "echo > mine; git add mine",
+    );
+    assert_eq!(project.sh("cat file notes"), "precioustoo");
+}
+
+#[test]
+fn a_merge_that_the_agent_began_keeps_its_autostash() {
+    let project = repository();
+    project.sh(&format!(
+        "echo > other; git add other; git commit -qm other; {DIVERGED}; echo precious > other"
+    ));
+    project.exec(&[], "git merge --autostash main || true").finish().expect(0);
+    assert_eq!(
+        project.sh("echo both > file; git add file; git commit -qm merged >/dev/null; cat other"),
+        "precious"
+    );
+}
+
+#[test]
+fn a_new_submodules_commits_come_back() {
+    let project = repository();
+    let script = "git init -q /tmp/lib; git -C /tmp/lib commit -q --allow-empty -m lib
+        git -c protocol.file.allow=always submodule -q add /tmp/lib lib; git -C lib commit -q --allow-empty -m inner; git commit -qam outer";
+    project.exec(&[], script).finish().expect(0);
+    assert_eq!(
+        project.sh("git --git-dir=.git/modules/lib log --format=%s -1 $(git rev-parse HEAD:lib)"),
+        "inner"
+    );
+    assert!(!project.has(".git/modules/lib/config"));
 }
 
 const DIVERGED: &str = "git switch -qc topic; echo topic > file; git commit -qam topic; git switch -q main; echo main > file; git commit -qam main; git switch -q topic";
@@ -165,11 +240,21 @@ fn an_agent_can_finish_the_users_merge_or_rebase() {
 }
 
 #[test]
-fn a_rebase_that_the_agent_left_unfinished_leaves_the_branch_alone() {
-    let project = repository();
-    project.sh(DIVERGED);
-    project.exec(&[], "git rebase main || true").finish().expect(0);
-    assert_eq!(project.sh("git status -sb; git log --format=%s -1"), "## topic\n M file\ntopic");
+fn what_the_agent_left_unfinished_leaves_the_branch_alone() {
+    for (script, status) in [
+        ("git rebase main || true", " M file"),
+        ("git bisect start; git checkout -q HEAD~", " M file"),
+        ("git status; git sparse-checkout set --no-cone x", " D file"),
+    ] {
+        let project = repository();
+        project.sh(DIVERGED);
+        project.exec(&[], script).finish().expect(0);
+        assert_eq!(
+            project.sh("git status -sb; git log --format=%s -1"),
+            format!("## topic\n{status}\ntopic"),
+            "{script}"
+        );
+    }
 }
 
 #[test]

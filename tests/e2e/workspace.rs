@@ -187,6 +187,25 @@ fn a_file_whose_new_place_cannot_be_written_is_not_deleted() {
 }
 
 #[test]
+fn a_folder_that_a_refused_link_would_replace_keeps_its_files() {
+    let project = Project::new();
+    project.write("data/precious", "data");
+    project.exec(&[], "mv data /tmp; ln -s /tmp/data data").finish().expect(0);
+    assert_eq!(project.read("data/precious"), "data");
+}
+
+#[test]
+fn a_file_that_is_only_written_anew_keeps_the_hosts_group_access() {
+    let project = Project::new();
+    project.sh("umask 002; echo same > shared");
+    project.exec(&[], "rm shared; echo same > shared").finish().expect(0);
+    assert_eq!(
+        (project.sh("stat -c %a shared").as_str(), project.result().workspace.unwrap().modified),
+        ("664", vec![])
+    );
+}
+
+#[test]
 fn a_run_folder_that_cannot_be_made_stops_no_other_file() {
     let project = Project::new();
     let mut command =

@@ -1,9 +1,9 @@
-//! Takes every change to the host or to a patch, and holds back those that rest on one that failed.
+//! Takes every change to the host or to a patch, and keeps the account of it.
 
-use std::collections::HashSet;
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 
 use super::filter::Role;
+use super::holds::Holds;
 use super::host_dir::HostDir;
 use super::keep::keep;
 use super::patch::Patch;
@@ -14,8 +14,10 @@ use super::{Fetched, Settled};
 use crate::result::{SkipReason, Skipped, WorkspaceReport};
 use crate::run_folder::RunFolder;
 
-/// How many branches that were not moved get a warning with their commit.
+/// How many refs that were not moved get a warning with their commit.
 const NAMED_TIPS: usize = 10;
+
+const MAX_LOG_BYTES: u64 = 64 << 20;
 
 /// Goes on past any one failure, so that the report is always true of the folder.
 pub(super) fn settle(fetched: Fetched, read_only: bool, folder: &RunFolder) -> Settled {
@@ -25,10 +27,12 @@ pub(super) fn settle(fetched: Fetched, read_only: bool, folder: &RunFolder) -> S
         .filter_map(|change| Step::new(change, base.get(&change.path), spool.content(change)));
     let steps: Vec<_> = steps.collect();
     let mut ledger = Ledger { folder, report, fault: None, warnings: Vec::new() };
+    let mut holds = Holds::from_rulings(&steps);
     if read_only {
-        save_patch(&steps, &host, &mut ledger);
+        save_patch(&steps, &holds, &host, &mut ledger);
     } else {
-        write_back(&steps, &host, &mut ledger);
+        holds.check_histories(&steps, &base, &host);
+        write_back(&steps, holds, &host, &mut ledger);
     }
     let Ledger { mut report, fault, warnings, .. } = ledger;
     for paths in [&mut report.added, &mut report.modified, &mut report.deleted] {
@@ -37,68 +41,34 @@ pub(super) fn settle(fetched: Fetched, read_only: bool, folder: &RunFolder) -> S
     Settled { report, fault, warnings }
 }
 
-fn write_back(steps: &[Step<'_>], host: &HostDir, ledger: &mut Ledger<'_>) {
-    // Half of a repository's refs, or its refs without its index, would lose or undo commits.
-    let blocks = |step: &&Step<'_>| match step.ruling {
-        Ok(Role::History(_)) => step.clashes(host),
-        ruling => matches!(ruling, Ok(Role::Unfinished(_))),
-    };
-    let mut held_histories: HashSet<_> =
-        steps.iter().filter(blocks).filter_map(history_of).collect();
-    // Once some contents are on the host nowhere, a deletion may be the other half of their move,
-    // and a ref may name them.
-    let is_lost = |reason| {
-        matches!(reason, SkipReason::Unwritable | SkipReason::TooLarge | SkipReason::Unreadable)
-    };
-    let mut anything_lost = steps.iter().any(|step| step.ruling.is_err_and(is_lost));
-
+fn write_back<'a>(
+    steps: &[Step<'a>],
+    mut holds: Holds<'a>,
+    host: &HostDir,
+    ledger: &mut Ledger<'_>,
+) {
     for step in steps {
-        let outcome = step.ruling.and_then(|role| {
-            let is_held = match role {
-                Role::Unfinished(_) => return Err(SkipReason::SteersGit),
-                Role::History(git_dir) => anything_lost || held_histories.contains(git_dir),
-                _ => anything_lost && step.theirs.is_none(),
-            };
-            if is_held {
-                return if step.is_needed(host)? { Err(SkipReason::HeldBack) } else { Ok(None) };
-            }
-            Ok(step.apply(host)?.then_some(role))
+        let outcome = step.ruling.and_then(|role| match role {
+            Role::Unfinished(_) => Err(SkipReason::SteersGit),
+            _ if !holds.holds(step, role) => Ok(step.apply(host)?.then_some(role)),
+            _ if step.is_needed(host)? => Err(SkipReason::HeldBack),
+            _ => Ok(None),
         });
         match outcome {
             Ok(role) => role.into_iter().for_each(|role| ledger.changed(step, role)),
-            Err(reason) => {
-                held_histories.extend(history_of(step));
-                let is_kept = ledger.refused(step, reason);
-                anything_lost |= is_lost(reason) || !is_kept;
-            }
+            Err(reason) => holds.after_refusal(step, reason, ledger.refused(step, reason)),
         }
     }
     ledger.report.written_back = true;
 }
 
-fn history_of<'a>(step: &Step<'a>) -> Option<&'a RelPath> {
-    if let Ok(Role::History(git_dir) | Role::Unfinished(git_dir)) = step.ruling {
-        Some(git_dir)
-    } else {
-        None
-    }
-}
-
-/// The commit that a step would move a branch, or a detached `HEAD`, to.
-fn branch_tip(step: &Step<'_>) -> Option<String> {
-    let is_branch = step.path.name() == b"HEAD" || step.path.names().any(|name| name == b"heads");
-    let Some(Content::File(bytes)) = history_of(step).and(step.content).filter(|_| is_branch)
-    else {
-        return None;
-    };
-    let text = std::io::read_to_string(bytes.take(100)).ok()?;
-    text.trim().bytes().all(|byte| byte.is_ascii_hexdigit()).then(|| text.trim().to_owned())
-}
-
-fn save_patch(steps: &[Step<'_>], host: &HostDir, ledger: &mut Ledger<'_>) {
+fn save_patch(steps: &[Step<'_>], holds: &Holds<'_>, host: &HostDir, ledger: &mut Ledger<'_>) {
     let mut patch = Patch::new(ledger.folder, host.root());
     for step in steps.iter().filter(|step| matches!(step.ruling, Ok(Role::Work) | Err(_))) {
-        match step.ruling.and_then(|_| patch.add(step, host)) {
+        let outcome = step.ruling.and_then(|role| {
+            if holds.holds(step, role) { Err(SkipReason::HeldBack) } else { patch.add(step, host) }
+        });
+        match outcome {
             Ok(()) => ledger.changed(step, &Role::Work),
             Err(reason) => drop(ledger.refused(step, reason)),
         }
@@ -107,6 +77,23 @@ fn save_patch(steps: &[Step<'_>], host: &HostDir, ledger: &mut Ledger<'_>) {
         Ok(name) => ledger.report.patch = name,
         Err(error) => ledger.fault = Some(format!("cannot save the patch: {error}")),
     }
+}
+
+/// For a ref's log, the ref and the commit that the agent left it at. The ref itself may be packed.
+fn last_logged(step: &Step<'_>) -> Option<(RelPath, String)> {
+    let mut inside = step.path.names().skip(step.git_dir()?.names().count());
+    let Some(Content::File(log)) = step.content.filter(|_| inside.next() == Some(b"logs")) else {
+        return None;
+    };
+    let last = BufReader::new(log.take(MAX_LOG_BYTES)).split(b'\n').last()?.ok()?;
+    let commit = last
+        .split(|&byte| byte == b' ')
+        .nth(1)
+        .filter(|id| id.len() <= 64 && id.iter().all(u8::is_ascii_hexdigit))?;
+    Some((
+        inside.fold(RelPath::default(), |path, name| path.join(name)),
+        String::from_utf8_lossy(commit).into_owned(),
+    ))
 }
 
 struct Ledger<'a> {
@@ -143,10 +130,9 @@ impl Ledger<'_> {
             }),
         };
         self.fault = self.fault.take().or(fault);
-        if let Some(commit) = branch_tip(step).filter(|_| self.warnings.len() < NAMED_TIPS) {
-            self.warnings.push(format!(
-                "the agent's commits were not applied to {path}; they end at {commit}"
-            ));
+        if let Some((name, commit)) = last_logged(step).filter(|_| self.warnings.len() < NAMED_TIPS)
+        {
+            self.warnings.push(format!("the agent's {name} was not applied; it is at {commit}"));
         }
         let is_kept = kept.is_ok();
         self.report.refused.push(Skipped {

@@ -31,7 +31,7 @@ pub(super) enum Role {
     Object,
     /// The refs, logs and index of this git directory. They go after the objects, all or none.
     History(RelPath),
-    /// The plan of a rebase that is under way there. It can hold commands, so it never comes back,
+    /// The plan of a rebase or the like that is under way there. It can hold commands, so it never comes back,
     /// and that history makes no sense without it.
     Unfinished(RelPath),
 }
@@ -47,7 +47,7 @@ pub(super) enum Ruling {
 /// Its paths are all folded.
 pub(super) struct Filter<'a> {
     protected: &'a HashMap<RelPath, SkipReason>,
-    /// Git directories, under any name, that were there going in.
+    /// Git directories, under any name, that were there going in, and their new submodules.
     existing: HashSet<RelPath>,
     /// Folders that the changes would turn into a bare repository, which git obeys too.
     planted: HashSet<RelPath>,
@@ -57,7 +57,7 @@ pub(super) struct Filter<'a> {
 
 impl<'a> Filter<'a> {
     pub(super) fn new(packed: &'a Packed, after: &Listing) -> Self {
-        let existing: HashSet<_> = packed.git_dirs.iter().map(RelPath::folded).collect();
+        let mut existing: HashSet<_> = packed.git_dirs.iter().map(RelPath::folded).collect();
         let before =
             packed.versions.iter().map(|(path, version)| (path, *version == Version::Directory));
         // Both together, since a deletion that is refused leaves its file in place.
@@ -65,6 +65,16 @@ impl<'a> Filter<'a> {
             before.chain(after.iter().map(|(path, it)| (path, it.kind == EntryKind::Directory))),
         );
         planted.retain(|folder| !existing.contains(folder) && folder.name() != b".git");
+        // A new submodule's history comes back like any other, and with no more than that.
+        let is_submodule = |folder: &RelPath| {
+            let owner =
+                folder.ancestors().find(|at| existing.contains(*at)).and_then(RelPath::parse);
+            owner
+                .and_then(|owner| folder.below(&owner))
+                .is_some_and(|inside| inside.as_bytes().starts_with(b"modules/"))
+        };
+        let submodules: Vec<_> = planted.extract_if(is_submodule).collect();
+        existing.extend(submodules);
 
         let is_intact = |folder: &RelPath| {
             let is_folder = |name: &str| {
@@ -153,21 +163,17 @@ fn rule_in_git_dir(git_dir: RelPath, inside: &[&[u8]], action: Action, existed: 
             Ruling::Allow(Role::Object)
         }
         [b"refs" | b"logs" | b"reftable", _, ..] => Ruling::Allow(Role::History(git_dir)),
-        [b"rebase-merge" | b"rebase-apply" | b"sequencer", ..] if action == Action::Delete => {
-            Ruling::Allow(Role::History(git_dir))
-        }
+        _ if is_plan(inside) && action == Action::Delete => Ruling::Allow(Role::History(git_dir)),
         // A folder is made for the first file that needs it.
         [_, ..] if is_folder => Ruling::Ignore,
         [b"HEAD" | b"ORIG_HEAD" | b"packed-refs" | b"shallow" | b"index"] => {
             Ruling::Allow(Role::History(git_dir))
         }
         [
-            b"MERGE_HEAD" | b"MERGE_MSG" | b"MERGE_MODE" | b"SQUASH_MSG" | b"CHERRY_PICK_HEAD"
-            | b"REVERT_HEAD" | b"REBASE_HEAD",
+            b"MERGE_HEAD" | b"MERGE_MSG" | b"MERGE_MODE" | b"MERGE_AUTOSTASH" | b"MERGE_RR"
+            | b"SQUASH_MSG" | b"CHERRY_PICK_HEAD" | b"REVERT_HEAD" | b"REBASE_HEAD",
         ] => Ruling::Allow(Role::History(git_dir)),
-        [b"rebase-merge" | b"rebase-apply" | b"sequencer", ..] => {
-            Ruling::Allow(Role::Unfinished(git_dir))
-        }
+        _ if is_plan(inside) => Ruling::Allow(Role::Unfinished(git_dir)),
         // What `git init` copies from its templates.
         [b"hooks", name] if name.ends_with(b".sample") => Ruling::Ignore,
         [b"description"] => Ruling::Ignore,
@@ -183,6 +189,14 @@ fn rule_in_git_dir(git_dir: RelPath, inside: &[&[u8]], action: Action, existed: 
         [name] if name.starts_with(b"sharedindex.") => Ruling::Ignore,
         _ => Ruling::Refuse(SkipReason::SteersGit),
     }
+}
+
+/// The state of a rebase, a series of picks, a bisection or a sparse checkout.
+fn is_plan(inside: &[&[u8]]) -> bool {
+    matches!(
+        inside,
+        [b"rebase-merge" | b"rebase-apply" | b"sequencer", ..] | [b"info", b"sparse-checkout"]
+    ) || matches!(inside, [name] if name.starts_with(b"BISECT_"))
 }
 
 /// The folders that git would take for its own, even where letter case is ignored. Each path comes

@@ -66,6 +66,10 @@ impl HostDir {
         }))
     }
 
+    pub(super) fn exists(&self, path: &RelPath) -> bool {
+        fstatat(&self.root, path.as_path(), AtFlags::AT_SYMLINK_NOFOLLOW).is_ok()
+    }
+
     pub(super) fn read(&self, path: &RelPath) -> io::Result<File> {
         open_file(&self.parent(path, false)?, path)
     }

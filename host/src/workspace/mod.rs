@@ -8,6 +8,7 @@ mod apply;
 mod changes;
 mod filter;
 mod git;
+mod holds;
 mod host_dir;
 mod keep;
 mod listing;

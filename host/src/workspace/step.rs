@@ -48,6 +48,15 @@ impl<'a> Step<'a> {
         (theirs.as_ref() != base).then_some(Self { path, base, theirs, content, ruling })
     }
 
+    /// The git directory whose history it belongs to.
+    pub(super) fn git_dir(&self) -> Option<&'a RelPath> {
+        if let Ok(Role::History(git_dir) | Role::Unfinished(git_dir)) = self.ruling {
+            Some(git_dir)
+        } else {
+            None
+        }
+    }
+
     pub(super) fn was_leaf(&self) -> bool {
         is_leaf(self.base)
     }
@@ -110,6 +119,8 @@ fn is_leaf(version: Option<&Version>) -> bool {
 /// No setuid bit, no write access for others that the file did not have, and always readable.
 fn host_mode(mode: u32, base: Option<&Version>) -> u32 {
     let had = if let Some(Version::File { mode, .. }) = base { Some(*mode) } else { None };
-    let mode = mode & (0o755 | had.unwrap_or(0));
+    // A file that a tool wrote anew has the sandbox's umask, which is no change of the agent's.
+    let umasked = if mode & 0o066 == 0o044 { had.unwrap_or(0) & 0o020 } else { 0 };
+    let mode = mode & (0o755 | had.unwrap_or(0)) | umasked;
     if mode & 0o400 == 0 && Some(mode) != had { mode | 0o600 } else { mode }
 }

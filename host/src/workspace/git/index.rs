@@ -1,12 +1,16 @@
-//! The entries of git's index, versions 2 to 4 with SHA-1; see `gitformat-index(5)`.
+//! The entries of git's index, versions 2 to 4; see `gitformat-index(5)`.
 //!
 //! Git rewrites the index whenever it looks at a file's times, and editors make it look all day.
 //! Only the entries say whether anything was staged.
 
 use twox_hash::XxHash3_128;
 
-/// The times, device, inode, mode, owner and size; the object's name; the flags.
-const FIXED_BYTES: usize = 40 + 20 + 2;
+/// The times, device, inode, mode, owner and size, which come before the object's name.
+const STAT_BYTES: usize = 40;
+
+/// SHA-1 and SHA-256. The file does not say which it uses.
+const NAME_BYTES: [usize; 2] = [20, 32];
+
 const HAS_MORE_FLAGS: u8 = 0x40;
 
 struct Entry<'a> {
@@ -34,22 +38,27 @@ pub(in crate::workspace) fn staged_size(index: &[u8], path: &[u8]) -> Option<u32
     size
 }
 
-fn visit(index: &[u8], mut visit: impl FnMut(Entry<'_>)) -> Option<()> {
+fn visit(index: &[u8], visit: impl FnMut(Entry<'_>)) -> Option<()> {
+    let name_bytes = NAME_BYTES.into_iter().find(|&bytes| parse(index, bytes, |_| ()).is_some())?;
+    parse(index, name_bytes, visit)
+}
+
+fn parse(index: &[u8], name_bytes: usize, mut visit: impl FnMut(Entry<'_>)) -> Option<()> {
     let number =
         |bytes: &[u8], at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
     let version =
         number(index.strip_prefix(b"DIRC")?, 0).filter(|version| (2..=4).contains(version))?;
     let (mut rest, mut path) = (index.get(12..)?, Vec::new());
     for _ in 0..number(index, 8)? {
-        let flags = rest.get(FIXED_BYTES - 2..FIXED_BYTES)?;
-        let fixed = FIXED_BYTES + if flags[0] & HAS_MORE_FLAGS == 0 { 0 } else { 2 };
+        let flags = rest.get(STAT_BYTES + name_bytes..)?.first_chunk::<2>()?;
+        let fixed = STAT_BYTES + name_bytes + if flags[0] & HAS_MORE_FLAGS == 0 { 2 } else { 4 };
         // Version 4 gives how much of the last path to drop, and then what to add.
         let (dropped, start) =
             if version == 4 { varint(rest, fixed)? } else { (path.len(), fixed) };
         let end = start + memchr::memchr(0, rest.get(start..)?)?;
         path.truncate(path.len().checked_sub(dropped)?);
         path.extend_from_slice(&rest[start..end]);
-        // The flags hold the path's length. With SHA-256 they lie elsewhere, and this fails.
+        // The flags hold the path's length. Read at the wrong place, they do not.
         if path.len().min(0xfff) != usize::from(u16::from_be_bytes([flags[0] & 0xf, flags[1]]))
             || path.len() > 4096
         {
@@ -59,7 +68,7 @@ fn visit(index: &[u8], mut visit: impl FnMut(Entry<'_>)) -> Option<()> {
             path: &path,
             size: number(rest, 36)?,
             mode: &rest[24..28],
-            object_and_flags: &rest[40..fixed],
+            object_and_flags: &rest[STAT_BYTES..fixed],
         });
         rest = rest.get(if version == 4 { end + 1 } else { (end + 1).next_multiple_of(8) }..)?;
     }
@@ -108,8 +117,11 @@ mod tests {
         assert_ne!(staged_hash(&after("echo 33 > e; git add e")), staged_hash(&first));
         (0..first.len()).for_each(|length| _ = staged_hash(&first[..length]));
         assert_eq!(
-            staged_hash(&after("rm -r .git; git init -q --object-format=sha256; git add e")),
-            None
+            staged_size(
+                &after("rm -r .git; git init -q --object-format=sha256; git add d e"),
+                b"e"
+            ),
+            Some(3)
         );
     }
 }
