@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -34,12 +34,18 @@ impl fmt::Display for Progress {
 #[derive(Clone)]
 pub(crate) struct Context {
     pub(crate) environment: Arc<Environment>,
+    /// Whether the engine has been swept for what dead processes left.
+    pub(crate) swept: Arc<Once>,
     pub(crate) on_progress: Arc<dyn Fn(Progress) + Send + Sync>,
 }
 
 impl Context {
     pub(crate) fn new(environment: Environment) -> Self {
-        Self { environment: Arc::new(environment), on_progress: Arc::new(drop) }
+        Self {
+            environment: Arc::new(environment),
+            swept: Arc::new(Once::new()),
+            on_progress: Arc::new(drop),
+        }
     }
 
     pub(crate) fn step(&self, text: impl Into<String>) {

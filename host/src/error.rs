@@ -56,6 +56,14 @@ pub enum ConfigError {
         /// What is wrong with it.
         source: io::Error,
     },
+    /// An env file cannot be read, or has a mistake. The message never holds a value.
+    #[error("cannot use the env file {}: {reason}", path.display())]
+    EnvFile {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong, with the line where there is one.
+        reason: String,
+    },
     /// The script cannot be read, or is not a script.
     #[error("cannot use the script {}: {reason}", path.display())]
     Script {

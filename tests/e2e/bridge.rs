@@ -14,13 +14,25 @@ use crate::support::{Launch, Project, repository, stdout_of};
 #[test]
 fn the_bridge_is_small_and_runs_alone_in_an_empty_image() {
     assert!(BRIDGE.len() <= 1_500_000, "{} bytes", BRIDGE.len());
+    let project = Project::new();
+    project.cofferdam(&["export", "bridge"]).finish().expect(0);
+    assert!(
+        std::fs::read(project.path("bridge")).unwrap() == BRIDGE
+            && project.sh("./bridge --version").ends_with("(protocol 1)")
+    );
+    project
+        .write("mine", "kept")
+        .cofferdam(&["export", "bridge", "mine"])
+        .finish()
+        .expect(2)
+        .assert_one_line("exists");
+
     let image = docker::build(
         "scratch",
         "FROM scratch\nCOPY program /bridge\nENTRYPOINT [\"/bridge\"]",
         BRIDGE,
     );
     let name = format!("cofferdam-test-scratch-{}", std::process::id());
-    let project = Project::new();
     let mut run = project
         .command(
             "docker".as_ref(),

@@ -67,6 +67,6 @@ fn an_open_stdin_does_not_hold_the_exit_and_a_closed_stdout_ends_the_command() {
 #[test]
 fn a_timeout_holds_while_nobody_reads_the_output() {
     let project = Project::new();
-    let mut child = project.exec(&["--timeout=1s"], "touch made; yes").spawn().unwrap();
-    assert_eq!((child.wait().unwrap().code(), project.has("made")), (Some(124), true));
+    let mut run = project.exec(&["--timeout=1s"], "touch made; yes").start();
+    assert_eq!((run.child.wait().unwrap().code(), project.has("made")), (Some(124), true));
 }

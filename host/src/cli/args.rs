@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use cofferdam::sandbox::Profile;
-use cofferdam::{ConfigError, Environment, RunOptions, Workspace, agent};
+use cofferdam::{RunOptions, Workspace, agent};
 
 /// Runs coding agents in sealed containers.
 #[derive(Parser)]
@@ -21,6 +21,30 @@ pub(super) enum Command {
     Run(RunArgs),
     /// Run one command in the same sandbox, with stdin, stdout and stderr passed through
     Exec(ExecArgs),
+    /// List Cofferdam's containers on the engine
+    Ps(ListArgs),
+    /// Remove the containers and volumes that killed runs left
+    Gc(ListArgs),
+    /// Write out a part of Cofferdam
+    #[command(subcommand)]
+    Export(Export),
+}
+
+#[derive(Subcommand)]
+pub(super) enum Export {
+    /// The static bridge, for images and tools of your own
+    Bridge {
+        /// A new file, or - for stdout
+        #[arg(default_value = "bridge")]
+        file: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct ListArgs {
+    /// What to print on stdout
+    #[arg(long, value_enum, ignore_case = true, hide_possible_values = true, value_name = "text|json|jsonl", default_value_t = Format::Text)]
+    pub(super) format: Format,
 }
 
 #[derive(Args)]
@@ -77,8 +101,17 @@ pub(super) struct Common {
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     idle_timeout: Option<Duration>,
     /// Set a variable; a bare KEY takes its value from yours. Repeatable
-    #[arg(long, value_name = "KEY=VALUE")]
+    #[arg(long, value_name = "KEY=VALUE", help_heading = "Credentials")]
     env: Vec<String>,
+    /// Read variables from a file, as Docker or dotenv would. Repeatable
+    #[arg(long, value_name = "FILE", help_heading = "Credentials")]
+    env_file: Vec<PathBuf>,
+    /// Pass one of your variables on. Repeatable
+    #[arg(long, value_name = "KEY", help_heading = "Credentials")]
+    forward_env: Vec<String>,
+    /// Leave out a variable that a file or flag sets. Repeatable
+    #[arg(long, value_name = "KEY", help_heading = "Credentials")]
+    unset_env: Vec<String>,
     /// Answer from this file of replies in the model's place. Needs no key
     #[arg(long, value_name = "FILE", help_heading = "Gateway")]
     script: Option<PathBuf>,
@@ -109,7 +142,7 @@ enum ProfileName {
 }
 
 impl Common {
-    pub(super) fn options(self, environment: &Environment) -> Result<RunOptions, ConfigError> {
+    pub(super) fn options(self) -> RunOptions {
         let mut options = RunOptions::default();
         let sandbox = &mut options.sandbox;
         sandbox.image = self.image;
@@ -130,18 +163,20 @@ impl Common {
         options.idle_timeout = self.idle_timeout;
         options.script = self.script;
         options.out = self.out;
+        options.env_files = self.env_file;
+        options.forward_env = self.forward_env;
+        options.unset_env = self.unset_env;
         // Not in clap, whose errors quote the whole argument.
-        for assignment in &self.env {
-            let unset = || ConfigError::Variable {
-                name: assignment.clone(),
-                reason: "it is not set here: export it, or pass KEY=VALUE",
-            };
-            let forwarded =
-                || environment.get(assignment).map(|value| (assignment.as_str(), value));
-            let (name, value) = assignment.split_once('=').or_else(forwarded).ok_or_else(unset)?;
-            options.env.insert(name.to_owned(), value.into());
+        for assignment in self.env {
+            match assignment.split_once('=') {
+                Some((name, value)) => drop(options.env.insert(name.to_owned(), value.into())),
+                None => {
+                    options.env.remove(&assignment);
+                    options.forward_env.push(assignment);
+                }
+            }
         }
-        Ok(options)
+        options
     }
 }
 

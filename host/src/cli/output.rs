@@ -3,10 +3,12 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 
+use cofferdam::Message;
 use cofferdam::text::one_line;
-use cofferdam::{Message, RunResult};
+use serde::Serialize;
 
 use super::args::Format;
+use super::exit::{self, Mode};
 
 const NOTE_CHARS: usize = 2000;
 
@@ -14,23 +16,31 @@ pub(super) fn message(message: &Message, format: Format) -> io::Result<()> {
     match format {
         Format::Text => message.line().map_or(Ok(()), |line| writeln!(io::stdout(), "{line}")),
         Format::Json => Ok(()),
-        Format::Jsonl => json(|out| serde_json::to_writer(out, message)),
+        Format::Jsonl => json(message, format),
     }
 }
 
-pub(super) fn result(result: &RunResult, format: Format) -> io::Result<()> {
-    match format {
-        Format::Text => Ok(()),
-        Format::Json => json(|out| serde_json::to_writer_pretty(out, result)),
-        Format::Jsonl => json(|out| serde_json::to_writer(out, result)),
-    }
-}
-
-fn json(write: impl FnOnce(&mut dyn Write) -> serde_json::Result<()>) -> io::Result<()> {
+/// Indented for `json`, on one line for `jsonl`, and not at all for `text`.
+pub(super) fn json(value: &impl Serialize, format: Format) -> io::Result<()> {
+    let write = match format {
+        // Without taking the lock, which a command's unread output may hold for ever.
+        Format::Text => return Ok(()),
+        Format::Json => serde_json::to_writer_pretty,
+        Format::Jsonl => serde_json::to_writer,
+    };
     let mut out = BufWriter::new(io::stdout().lock());
-    write(&mut out)?;
+    write(&mut out, value)?;
     out.write_all(b"\n")?;
     out.flush()
+}
+
+/// The exit code after stdout could not be written. A closed pipe needs no words.
+pub(super) fn failure(cause: &io::Error, mode: Mode) -> u8 {
+    if cause.kind() == io::ErrorKind::BrokenPipe {
+        return exit::after_signal(nix::libc::SIGPIPE);
+    }
+    error(format_args!("cannot write to stdout: {cause}"));
+    mode.broken()
 }
 
 /// One line on stderr, whatever it quotes. With stderr gone there is nobody left to tell.

@@ -15,7 +15,10 @@ pub(super) fn lines(result: &RunResult, mode: Mode) -> Vec<String> {
         if mode == Mode::Run {
             changes(workspace, &mut lines);
         }
-        let left_out = workspace.left_out.iter().filter(|it| it.reason != SkipReason::OwnFolder);
+        let left_out = workspace
+            .left_out
+            .iter()
+            .filter(|it| !matches!(it.reason, SkipReason::OwnFolder | SkipReason::EnvFile));
         skipped("not copied in", left_out.collect(), &mut lines);
         skipped("not written back", workspace.refused.iter().collect(), &mut lines);
         if let Some((folder, patch)) = result.run_dir.as_ref().zip(workspace.patch.as_ref()) {

@@ -46,6 +46,8 @@ pub struct Skipped {
 pub enum SkipReason {
     #[error("it holds a model key")]
     ModelKey,
+    #[error("it is an env file in use")]
+    EnvFile,
     #[error("it belongs to Cofferdam")]
     OwnFolder,
     #[error("it is not a file, folder or link")]

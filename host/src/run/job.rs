@@ -11,11 +11,11 @@ use futures_util::future::OptionFuture;
 use humantime::format_rfc3339_millis;
 use tokio_util::sync::CancellationToken;
 
-use super::RunOptions;
 use super::credentials::Credentials;
 use super::supervise::supervise;
 use super::verdict::{self, Evidence};
 use super::work::{Work, folder_fault};
+use super::{RunOptions, variables};
 use crate::context::Context;
 use crate::gateway::{Gateway, Script, Upstream};
 use crate::result::{ErrorKind, RunError, SandboxReport};
@@ -37,11 +37,12 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub(super) fn prepare(context: &Context, mut options: RunOptions) -> Result<Self, ConfigError> {
+    pub(super) fn prepare(context: &Context, options: RunOptions) -> Result<Self, ConfigError> {
         options.validate()?;
         let environment = &context.environment;
         let workspace = options.workspace.resolve(environment)?;
-        let credentials = Credentials::gather(environment, std::mem::take(&mut options.env));
+        let credentials =
+            Credentials::gather(environment, variables::gather(&options, environment)?);
         let upstream = match &options.script {
             Some(path) => Some(Upstream::Script(Script::load(path)?)),
             None => credentials.provider(environment)?.map(Box::new).map(Upstream::Provider),
@@ -178,13 +179,21 @@ impl Job {
                     .join(file.file_name()?),
             )
         };
+        let env_files = &self.options.env_files;
         let guarded = Guarded {
             keys: self.credentials.model_keys.clone(),
             distinctive_keys: self.credentials.distinctive_model_keys.clone(),
             own_folders: own_folders
                 .map(|folder| folder.canonicalize().unwrap_or(folder))
                 .collect(),
-            settings: self.options.script.iter().filter_map(in_real_folder).collect(),
+            settings: self
+                .options
+                .script
+                .iter()
+                .chain(env_files)
+                .filter_map(in_real_folder)
+                .collect(),
+            env_files: env_files.iter().filter_map(|file| file.canonicalize().ok()).collect(),
         };
         workspace::copy_in(&self.context, sandbox.client(), root, guarded).await.map(Some)
     }

@@ -3,10 +3,12 @@
 mod agent_work;
 mod command_work;
 mod credentials;
+mod env_file;
 mod job;
 mod lines;
 mod options;
 mod supervise;
+mod variables;
 mod verdict;
 mod work;
 
@@ -21,7 +23,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::agent::{Agent, Task};
 use crate::context::Context;
 use crate::result::{ErrorKind, RunError};
-use crate::sandbox::{Sandbox, SandboxError, SandboxOptions};
+use crate::sandbox::{self, ContainerInfo, Removed, Sandbox, SandboxError, SandboxOptions};
 use crate::{ConfigError, Environment, Message, Progress, RunResult};
 use agent_work::AgentWork;
 use command_work::CommandWork;
@@ -110,6 +112,17 @@ impl Runner {
     pub async fn sandbox(&self, options: &SandboxOptions) -> Result<Sandbox, SandboxError> {
         options.validate()?;
         Sandbox::start(&self.context, options, None).await
+    }
+
+    /// Cofferdam's containers on the engine, whichever process or machine made them.
+    pub async fn containers(&self) -> Result<Vec<ContainerInfo>, SandboxError> {
+        sandbox::containers(&self.context.environment).await
+    }
+
+    /// Removes what dead processes left on the engine. A runner's first sandbox also starts this,
+    /// in the background.
+    pub async fn remove_abandoned(&self) -> Result<Removed, SandboxError> {
+        sandbox::remove_abandoned(&self.context.environment).await
     }
 }
 

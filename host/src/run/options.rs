@@ -7,9 +7,6 @@ use std::time::Duration;
 use crate::sandbox::SandboxOptions;
 use crate::{ConfigError, Secret, Workspace};
 
-/// The most that Linux passes in one variable, with its name.
-const MAX_VARIABLE_BYTES: usize = 128 << 10;
-
 /// Start from `RunOptions::default()` and set fields.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -20,7 +17,13 @@ pub struct RunOptions {
     pub workspace: Workspace,
     /// Writes nothing back, and saves the changes as a patch.
     pub read_only: bool,
-    /// Variables for the process. A model key here goes to the gateway in its place.
+    /// Files of variables, each over the one before. One inside the workspace is not copied in.
+    pub env_files: Vec<PathBuf>,
+    /// Variables to pass on from the runner's environment, over those of the files.
+    pub forward_env: Vec<String>,
+    /// Variables to leave out, whichever of these sets them.
+    pub unset_env: Vec<String>,
+    /// Variables for the process, over those above. A model key here goes to the gateway in its place.
     pub env: BTreeMap<String, Secret>,
     /// A file of replies that answers in the model's place.
     pub script: Option<PathBuf>,
@@ -38,6 +41,9 @@ impl Default for RunOptions {
             sandbox: SandboxOptions::default(),
             workspace: Workspace::default(),
             read_only: false,
+            env_files: Vec::new(),
+            forward_env: Vec::new(),
+            unset_env: Vec::new(),
             env: BTreeMap::new(),
             script: None,
             timeout: Duration::from_secs(3600),
@@ -59,24 +65,6 @@ impl RunOptions {
                     reason: "it must be longer than zero".into(),
                 });
             }
-        }
-        for (name, value) in &self.env {
-            let reason = if name.is_empty()
-                || name.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control())
-            {
-                "a name is not empty, and holds no '=', space or control character"
-            } else if value.expose().contains('\0') {
-                "its value holds a NUL"
-            } else if name.len() + value.expose().len() + 2 > MAX_VARIABLE_BYTES {
-                "it is over Linux's limit of 128 KiB"
-            } else {
-                continue;
-            };
-            // What follows a stray `=` may be the value.
-            return Err(ConfigError::Variable {
-                name: name.split('=').next().unwrap_or_default().into(),
-                reason,
-            });
         }
         Ok(())
     }

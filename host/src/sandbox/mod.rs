@@ -5,6 +5,8 @@ mod docker;
 mod error;
 pub mod layout;
 mod options;
+mod owner;
+mod registry;
 
 use cofferdam_protocol::client::{self, Client};
 use cofferdam_protocol::{Report, capability};
@@ -12,8 +14,11 @@ use cofferdam_protocol::{Report, capability};
 use crate::context::Context;
 use crate::package::{Architecture, Package};
 use docker::Container;
+pub(crate) use docker::sweep::{containers, remove_abandoned};
 pub use error::SandboxError;
 pub use options::{Profile, SandboxOptions};
+pub use owner::Owner;
+pub use registry::{ContainerInfo, Removed};
 
 /// The static bridge that this build of the host carries, for images and tools of your own.
 pub const BRIDGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/bridge"));
@@ -45,6 +50,11 @@ impl Sandbox {
     ) -> Result<Self, SandboxError> {
         let docker::Started { container, image, from_bridge, to_bridge } =
             docker::start(context, options, agent).await?;
+        // Beside the run, which never waits for it. What it misses is for the next run, or `gc`.
+        context.swept.call_once(|| {
+            let environment = context.environment.clone();
+            tokio::spawn(async move { remove_abandoned(&environment).await });
+        });
         let mut timeouts = client::Options::default();
         timeouts.heartbeat_timeout = options.heartbeat_timeout;
         let greeting = async {

@@ -155,9 +155,8 @@ impl<W: Write> Packer<'_, W> {
                 if self.steering.is_git_config(path) {
                     contents = git::config::without_credentials(&contents);
                 }
-                if self.guarded.holds_model_key(path, &contents) {
-                    self.guarded.refuse_if_committed(self.root, path, &contents)?;
-                    return Ok(Added::LeftOut(SkipReason::ModelKey));
+                if let Some(reason) = self.guarded.withholds(self.root, path, &contents)? {
+                    return Ok(Added::LeftOut(reason));
                 }
                 header.set_size(contents.len() as u64);
                 self.add_file(path, header, contents.as_slice(), metadata.mode())
@@ -176,7 +175,9 @@ impl<W: Write> Packer<'_, W> {
 
     fn open(&self, full: &Path) -> io::Result<(Source, Metadata)> {
         let metadata = fs::symlink_metadata(full)?;
-        let source = if metadata.is_file() {
+        let source = if metadata.len() > SEARCHED_BYTES && self.guarded.is_env_file_in_use(full) {
+            Source::LeftOut(SkipReason::EnvFile)
+        } else if metadata.is_file() {
             Source::File(
                 File::options()
                     .read(true)

@@ -5,6 +5,7 @@ use std::{fs, io};
 
 use super::git;
 use super::path::RelPath;
+use crate::result::SkipReason;
 use crate::run_folder::MARKER;
 use crate::secret::{MODEL_KEY_VARIABLES, Scrubber};
 
@@ -16,6 +17,8 @@ pub(crate) struct Guarded {
     pub(crate) distinctive_keys: Scrubber,
     /// Real paths of Cofferdam's own folders, which are left out.
     pub(crate) own_folders: Vec<PathBuf>,
+    /// Real paths of the env files in use, which are left out.
+    pub(crate) env_files: Vec<PathBuf>,
     /// Files that this run was configured from, in real folders. They go in, and do not come back.
     pub(crate) settings: Vec<PathBuf>,
 }
@@ -25,18 +28,32 @@ impl Guarded {
         self.own_folders.iter().any(|own| own == directory) || directory.join(MARKER).exists()
     }
 
-    pub(super) fn holds_model_key(&self, path: &RelPath, contents: &[u8]) -> bool {
+    /// Why a small file stays out, if it does.
+    pub(super) fn withholds(
+        &self,
+        root: &Path,
+        path: &RelPath,
+        contents: &[u8],
+    ) -> io::Result<Option<SkipReason>> {
+        if self.holds_model_key(path, contents) {
+            return self
+                .refuse_if_committed(root, path, contents)
+                .map(|()| Some(SkipReason::ModelKey));
+        }
+        Ok(self.is_env_file_in_use(&root.join(path.as_path())).then_some(SkipReason::EnvFile))
+    }
+
+    pub(super) fn is_env_file_in_use(&self, file: &Path) -> bool {
+        self.env_files.iter().any(|used| used == file)
+    }
+
+    fn holds_model_key(&self, path: &RelPath, contents: &[u8]) -> bool {
         self.distinctive_keys.is_in(contents)
             || (is_env_file(path) && self.assigns_model_key(&String::from_utf8_lossy(contents)))
     }
 
     /// Leaving a file out is no use if git's objects, which go in, hold it too.
-    pub(super) fn refuse_if_committed(
-        &self,
-        root: &Path,
-        path: &RelPath,
-        contents: &[u8],
-    ) -> io::Result<()> {
+    fn refuse_if_committed(&self, root: &Path, path: &RelPath, contents: &[u8]) -> io::Result<()> {
         let staged_size = |folder: &[u8]| {
             let folder = RelPath::parse(folder).unwrap_or_default();
             let index = fs::read(root.join(folder.as_path()).join(".git/index")).ok()?;
@@ -90,6 +107,7 @@ mod tests {
             keys: Scrubber::new(["test", "sk-held-4f9a"]),
             distinctive_keys: Scrubber::new(["sk-held-4f9a"]),
             own_folders: Vec::new(),
+            env_files: Vec::new(),
             settings: Vec::new(),
         };
         let cases = [

@@ -7,14 +7,17 @@ use bollard::models::{
     MountVolumeOptions, ResourcesUlimits,
 };
 
-use crate::sandbox::{Profile, SandboxOptions, layout};
+use crate::sandbox::{Profile, SandboxOptions, layout, owner};
+
+pub(super) const ROLE_LABEL: &str = "cofferdam.role";
+pub(super) const SCRATCH_ROLE: &str = "scratch";
+
+/// Repeats a container's name, which proves that the labels are its own and not its image's.
+pub(super) const NAME_LABEL: &str = "cofferdam.name";
 
 /// Says what a container or volume of ours is for, and which process made it.
 pub(super) fn labels(role: &str) -> HashMap<String, String> {
-    HashMap::from([
-        ("cofferdam.role".into(), role.into()),
-        ("cofferdam.pid".into(), std::process::id().to_string()),
-    ])
+    owner::labels().into_iter().chain([(ROLE_LABEL.into(), role.into())]).collect()
 }
 
 pub(super) fn sandbox(
@@ -33,7 +36,7 @@ pub(super) fn sandbox(
         // A volume takes its owner from the image's folder. Root's must be root's, or git objects.
         volume_options: Some(MountVolumeOptions {
             no_copy: Some(!hardened),
-            labels: Some(labels("scratch")),
+            labels: Some(labels(SCRATCH_ROLE)),
             ..Default::default()
         }),
         ..Default::default()

@@ -21,6 +21,7 @@ use tokio::time::timeout;
 use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::config::NAME_LABEL;
 use super::engine::{Engine, optional, status};
 use crate::sandbox::SandboxError;
 
@@ -53,10 +54,11 @@ pub(crate) struct Container {
 impl Container {
     pub(super) async fn create(
         engine: &Engine,
-        body: ContainerCreateBody,
+        mut body: ContainerCreateBody,
     ) -> Result<Self, SandboxError> {
         const ACTION: &str = "create the container";
         let name = format!("cofferdam-{}", crate::secret::random_hex::<6>());
+        body.labels.get_or_insert_default().insert(NAME_LABEL.into(), name.clone());
         let options = CreateContainerOptionsBuilder::new().name(&name).build();
         let (sender, created) = oneshot::channel();
         let creating = engine.detached(async move |engine| {
@@ -188,7 +190,7 @@ impl Drop for Container {
     }
 }
 
-async fn force_removal(engine: &Engine, name: &str) -> Result<(), SandboxError> {
+pub(super) async fn force_removal(engine: &Engine, name: &str) -> Result<(), SandboxError> {
     let removal = async {
         let options = RemoveContainerOptionsBuilder::new().force(true).v(true).build();
         match engine.docker.remove_container(name, Some(options)).await {

@@ -8,6 +8,7 @@ mod container;
 mod derive;
 mod engine;
 mod image;
+pub(super) mod sweep;
 mod volume;
 
 use tokio::io::{AsyncRead, AsyncWrite};

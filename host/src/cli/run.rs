@@ -1,0 +1,99 @@
+//! `run` and `exec`: start the run, print what it says, and turn its result into an exit code.
+
+use std::io::{self, Read};
+
+use cofferdam::agent::{self, Task};
+use cofferdam::{ConfigError, Run, Runner, Stdio};
+use tokio::io::AsyncRead;
+use tokio_util::either::Either;
+
+use super::args::{ExecArgs, Format, RunArgs};
+use super::exit::{self, Mode};
+use super::{output, signals, summary};
+
+/// Far above any model's context.
+const MAX_PROMPT_BYTES: u64 = 32 << 20;
+
+pub(super) async fn run(runner: &Runner, arguments: RunArgs) -> u8 {
+    let format = arguments.common.format;
+    let start = || {
+        let agent = agent::by_name(&arguments.agent)?;
+        // Before signals are caught: until a run exists the default, to die, is right.
+        let mut task = Task::new(if arguments.prompt == "-" {
+            prompt_from_stdin()?
+        } else {
+            arguments.prompt
+        });
+        task.model = arguments.model;
+        signals::guard(|| runner.run(agent, &task, arguments.common.options()))
+    };
+    follow(start(), Mode::Run, format).await
+}
+
+pub(super) async fn exec(runner: &Runner, arguments: ExecArgs) -> u8 {
+    let (format, stdin, stderr) =
+        (arguments.common.format, stdin_for_command(), tokio::io::stderr());
+    let stdio = match format {
+        Format::Text => Stdio::new(stdin, tokio::io::stdout(), stderr),
+        // Stdout is for the result alone.
+        Format::Json | Format::Jsonl => Stdio::new(stdin, tokio::io::stderr(), stderr),
+    };
+    follow(
+        signals::guard(|| runner.exec(arguments.command, stdio, arguments.common.options())),
+        Mode::Exec,
+        format,
+    )
+    .await
+}
+
+async fn follow(
+    started: Result<(Run, signals::Watch), ConfigError>,
+    mode: Mode,
+    format: Format,
+) -> u8 {
+    let (mut run, signals) = match started {
+        Ok(started) => started,
+        Err(error) => {
+            output::error(error);
+            return mode.refused();
+        }
+    };
+    let mut printed = Ok(());
+    while let Some(message) = run.next().await {
+        if printed.is_ok()
+            && let Err(error) = output::message(&message, format)
+        {
+            output::note("stdout is closed or full, so the run is stopping");
+            printed = Err(error);
+            run.cancel();
+        }
+    }
+    let result = run.finish().await;
+    printed = printed.and_then(|()| output::json(&result, format));
+    summary::lines(&result, mode).iter().for_each(output::note);
+    match (signals.received(), printed) {
+        (Some(number), _) => exit::after_signal(number),
+        (None, Err(error)) => output::failure(&error, mode),
+        (None, Ok(())) => mode.code(&result),
+    }
+}
+
+/// A background job that reads its terminal is stopped, and a stopped host loses its sandbox.
+fn stdin_for_command() -> impl AsyncRead + Send + Unpin + 'static {
+    let in_background = nix::unistd::tcgetpgrp(io::stdin())
+        .is_ok_and(|foreground| foreground != nix::unistd::getpgrp());
+    if in_background { Either::Left(tokio::io::empty()) } else { Either::Right(tokio::io::stdin()) }
+}
+
+fn prompt_from_stdin() -> Result<String, ConfigError> {
+    let refuse = |reason| ConfigError::Option { option: "the prompt on stdin", reason };
+    let prompt = io::read_to_string(io::stdin().take(MAX_PROMPT_BYTES + 1))
+        .map_err(|error| refuse(error.to_string()))?;
+    if prompt.len() as u64 > MAX_PROMPT_BYTES {
+        return Err(refuse(format!(
+            "it is over the limit of {}",
+            cofferdam::text::size(MAX_PROMPT_BYTES)
+        )));
+    }
+    Ok(prompt.trim_start_matches('\u{feff}').to_owned())
+}
