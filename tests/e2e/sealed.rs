@@ -92,3 +92,11 @@ fn an_images_own_files_never_mix_into_the_workspace() {
     let finished = Project::new().cofferdam(&["exec", "--image", &ours, "true"]).finish();
     finished.expect(125).assert_one_line("the image has files of its own in /workspace");
 }
+
+#[test]
+fn a_process_can_limit_itself_and_its_children_but_not_the_bridge() {
+    let project = Project::new();
+    let script = "prlimit --pid 1 --nofile=0:0 --cpu=0:0 2>&1 || true; prlimit --pid $$ --nofile=99; ulimit -n; touch made";
+    let said = project.exec(&[], script).finish().expect(0).out();
+    assert!(said.ends_with("Operation not permitted\n99") && project.has("made"), "{said}");
+}

@@ -3,6 +3,7 @@
 mod launch;
 mod lineage;
 mod oom;
+mod shield;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -50,6 +51,9 @@ impl Processes {
         let oom_score = OomScore::open();
         prctl::set_dumpable(false)?;
         prctl::set_child_subreaper(true)?;
+        if std::process::id() == 1 {
+            shield::raise();
+        }
         Ok(Self { running: RefCell::default(), tags: RefCell::new(Tags::new()?), oom_score })
     }
 
