@@ -171,8 +171,9 @@ async fn a_child_starts_clean_and_first_in_line_for_the_oom_killer() {
     assert_eq!(read(&["grep", "SigBlk", "/proc/self/status"]).await, "SigBlk:\t0000000000000000\n");
     assert_eq!(read(&["ls", "/proc/self/fd"]).await, "0\n1\n2\n3\n");
     assert_eq!(read(&["cat", "/proc/self/oom_score_adj"]).await, "1000\n");
+    // The bridge has its own score back by the time it answers, and only then does stdin close.
     let own = std::fs::read_to_string("/proc/self/oom_score_adj").unwrap();
-    assert_eq!(read(&["sh", "-c", "cat /proc/$PPID/oom_score_adj"]).await, own);
+    assert_eq!(read(&["sh", "-c", "cat - /proc/$PPID/oom_score_adj"]).await, own);
 }
 
 #[tokio::test]
