@@ -1,4 +1,6 @@
-//! Makes an agent's text safe to show.
+//! Text for people: made safe to show, and read within a limit.
+
+use std::io::{self, Read};
 
 /// At most `limit` characters of `text` on one line.
 ///
@@ -38,6 +40,15 @@ pub fn size(bytes: u64) -> String {
     format!("{} {unit}", number.trim_end_matches(".0"))
 }
 
+/// All of a UTF-8 text, or an error as soon as it is longer than `limit` bytes.
+pub fn read(source: impl Read, limit: u64) -> io::Result<String> {
+    let text = io::read_to_string(source.take(limit.saturating_add(1)))?;
+    if text.len() as u64 > limit {
+        return Err(io::Error::other(format!("it is over the limit of {}", size(limit))));
+    }
+    Ok(text)
+}
+
 pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
@@ -55,6 +66,15 @@ mod tests {
     #[test]
     fn a_long_text_is_cut_between_characters() {
         assert_eq!((one_line("ééé", 2), one_line("éé", 2)), ("éé…".into(), "éé".into()));
+    }
+
+    #[test]
+    fn a_limit_on_reading_holds_from_both_sides() {
+        assert_eq!(read(b"abc".as_slice(), 3).unwrap(), "abc");
+        assert_eq!(
+            read(io::repeat(b'a'), 3).unwrap_err().to_string(),
+            "it is over the limit of 3 bytes"
+        );
     }
 
     #[test]

@@ -1,9 +1,9 @@
 //! `run` and `exec`: start the run, print what it says, and turn its result into an exit code.
 
-use std::io::{self, Read};
+use std::io;
 
 use cofferdam::agent::{self, Task};
-use cofferdam::{ConfigError, Run, Runner, Stdio};
+use cofferdam::{ConfigError, Run, Runner, Stdio, text};
 use tokio::io::AsyncRead;
 use tokio_util::either::Either;
 
@@ -87,13 +87,7 @@ fn stdin_for_command() -> impl AsyncRead + Send + Unpin + 'static {
 
 fn prompt_from_stdin() -> Result<String, ConfigError> {
     let refuse = |reason| ConfigError::Option { option: "the prompt on stdin", reason };
-    let prompt = io::read_to_string(io::stdin().take(MAX_PROMPT_BYTES + 1))
-        .map_err(|error| refuse(error.to_string()))?;
-    if prompt.len() as u64 > MAX_PROMPT_BYTES {
-        return Err(refuse(format!(
-            "it is over the limit of {}",
-            cofferdam::text::size(MAX_PROMPT_BYTES)
-        )));
-    }
+    let prompt =
+        text::read(io::stdin(), MAX_PROMPT_BYTES).map_err(|error| refuse(error.to_string()))?;
     Ok(prompt.trim_start_matches('\u{feff}').to_owned())
 }

@@ -4,7 +4,7 @@
 //! gets the same answer and subagents cannot disturb each other.
 
 use std::fmt::Write;
-use std::io::Read;
+use std::fs::File;
 use std::path::Path;
 
 use hyper::StatusCode;
@@ -13,8 +13,8 @@ use serde_json::{Map, Value, json};
 
 use super::reply::{self, Response};
 use super::server::Route;
-use crate::ConfigError;
 use crate::secret::random_hex;
+use crate::{ConfigError, text};
 
 const MAX_SCRIPT_BYTES: u64 = 16 << 20;
 
@@ -55,16 +55,12 @@ struct ToolCall {
 
 impl Script {
     pub(crate) fn load(path: &Path) -> Result<Self, ConfigError> {
-        let read = std::fs::File::open(path)
-            .and_then(|file| std::io::read_to_string(file.take(MAX_SCRIPT_BYTES + 1)));
+        let read = File::open(path).and_then(|file| text::read(file, MAX_SCRIPT_BYTES));
         let script = read.map_err(|error| error.to_string()).and_then(|text| Self::parse(&text));
         script.map_err(|reason| ConfigError::Script { path: path.to_owned(), reason })
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        if text.len() as u64 > MAX_SCRIPT_BYTES {
-            return Err(format!("it is over the limit of {}", crate::text::size(MAX_SCRIPT_BYTES)));
-        }
         // YAML 1.2: `no` and `on` in a tool's input are words.
         let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
         let script: Self = serde_saphyr::from_str_with_options(text, options)

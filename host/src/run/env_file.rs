@@ -1,9 +1,9 @@
 //! Environment files, as people write them for Docker and for dotenv. Nothing is ever expanded.
 
-use std::io::Read;
+use std::fs::File;
 use std::path::Path;
 
-use crate::{ConfigError, Secret};
+use crate::{ConfigError, Secret, text};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
@@ -15,15 +15,8 @@ type Mistake = (usize, &'static str);
 
 pub(super) fn read(path: &Path) -> Result<Vec<Assignment>, ConfigError> {
     let refuse = |reason| ConfigError::EnvFile { path: path.to_owned(), reason };
-    let text = std::fs::File::open(path)
-        .and_then(|file| std::io::read_to_string(file.take(MAX_FILE_BYTES + 1)));
+    let text = File::open(path).and_then(|file| text::read(file, MAX_FILE_BYTES));
     let text = text.map_err(|error| refuse(error.to_string()))?;
-    if text.len() as u64 > MAX_FILE_BYTES {
-        return Err(refuse(format!(
-            "it is over the limit of {}",
-            crate::text::size(MAX_FILE_BYTES)
-        )));
-    }
     parse(&text).map_err(|(line, mistake)| refuse(format!("line {line}: {mistake}")))
 }
 
