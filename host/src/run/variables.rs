@@ -15,16 +15,12 @@ pub(super) fn gather(
 ) -> Result<BTreeMap<String, Secret>, ConfigError> {
     let mut variables = BTreeMap::new();
     for path in &options.env_files {
-        // As in Docker, a bare name that the host does not have is passed over.
-        let resolve = |(name, value): env_file::Assignment| {
-            Some((value.or_else(|| environment.get(&name).map(Secret::from))?, name))
-        };
-        variables.extend(
-            env_file::read(path)?
-                .into_iter()
-                .filter_map(resolve)
-                .map(|(value, name)| (name, value)),
-        );
+        for (name, value) in env_file::read(path)? {
+            // As in Docker, a bare name that the host does not have is passed over.
+            if let Some(value) = value.or_else(|| environment.get(&name).map(Secret::from)) {
+                variables.insert(name, value);
+            }
+        }
     }
     for name in &options.forward_env {
         let value = environment.get(name).ok_or_else(|| {

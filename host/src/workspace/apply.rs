@@ -90,10 +90,7 @@ fn last_logged(step: &Step<'_>) -> Option<(RelPath, String)> {
         .split(|&byte| byte == b' ')
         .nth(1)
         .filter(|id| id.len() <= 64 && id.iter().all(u8::is_ascii_hexdigit))?;
-    Some((
-        inside.fold(RelPath::default(), |path, name| path.join(name)),
-        String::from_utf8_lossy(commit).into_owned(),
-    ))
+    Some((inside.collect(), String::from_utf8_lossy(commit).into_owned()))
 }
 
 struct Ledger<'a> {
@@ -130,7 +127,8 @@ impl Ledger<'_> {
             }),
         };
         self.fault = self.fault.take().or(fault);
-        if let Some((name, commit)) = last_logged(step).filter(|_| self.warnings.len() < NAMED_TIPS)
+        if self.warnings.len() < NAMED_TIPS
+            && let Some((name, commit)) = last_logged(step)
         {
             self.warnings.push(format!("the agent's {name} was not applied; it is at {commit}"));
         }

@@ -82,7 +82,7 @@ fn limit_size(changes: &mut [Change]) {
     }
 }
 
-/// Stopped at any point, this order has lost no file and left no ref without its objects.
+/// Objects come before refs, and deletions last, apart from those in the way of a new path.
 fn order(changes: &mut [Change], packed: &Packed) {
     let written = changes.iter().filter(|change| change.action != Action::Delete);
     let was_folder =

@@ -16,7 +16,7 @@ pub(super) struct Holds<'a> {
     /// Those in which the agent has stashed. The user's own edits may be in that stash alone.
     stashes: HashSet<&'a RelPath>,
     /// Folders whose replacement was refused, and which may have been moved to where it points.
-    folders: HashSet<&'a RelPath>,
+    folders: HashSet<&'a [u8]>,
     /// Some contents are on the host nowhere. A deletion may be the other half of their move, and
     /// a ref may name them.
     anything_lost: bool,
@@ -68,7 +68,7 @@ impl<'a> Holds<'a> {
             self.histories.insert(git_dir);
         }
         if step.base == Some(&Version::Directory) && step.theirs.is_some() {
-            self.folders.insert(step.path);
+            self.folders.insert(step.path.as_bytes());
         }
     }
 
@@ -79,11 +79,8 @@ impl<'a> Holds<'a> {
             Role::Object => false,
             Role::Work => {
                 let below = |folder: &RelPath| step.path.below(folder).is_some();
-                let may_be_moved = self.anything_lost
-                    || step
-                        .path
-                        .ancestors()
-                        .any(|at| RelPath::parse(at).is_some_and(|at| self.folders.contains(&at)));
+                let may_be_moved =
+                    self.anything_lost || step.path.ancestors().any(|at| self.folders.contains(at));
                 let may_be_stashed = self
                     .stashes
                     .iter()
@@ -96,10 +93,7 @@ impl<'a> Holds<'a> {
 
 /// The folder above the outermost `.git`, which for a submodule is wider than its own.
 fn work_tree(git_dir: &RelPath) -> RelPath {
-    git_dir
-        .names()
-        .take_while(|&name| name != b".git")
-        .fold(RelPath::default(), |path, name| path.join(name))
+    git_dir.names().take_while(|&name| name != b".git").collect()
 }
 
 /// Whether the host has switched, moved or packed a branch or tag, or pruned an object. The agent's

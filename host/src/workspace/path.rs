@@ -108,6 +108,13 @@ fn fold(name: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
+/// From the names of other paths.
+impl<'a> FromIterator<&'a [u8]> for RelPath {
+    fn from_iter<I: IntoIterator<Item = &'a [u8]>>(names: I) -> Self {
+        Self(names.into_iter().collect::<Vec<_>>().join(&b'/'))
+    }
+}
+
 impl Borrow<[u8]> for RelPath {
     fn borrow(&self) -> &[u8] {
         &self.0

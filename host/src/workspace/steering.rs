@@ -93,9 +93,7 @@ impl<'a> Steering<'a> {
             });
             let onward = |(path, reason): &(RelPath, SkipReason)| {
                 let through = |(link, target): &(&RelPath, RelPath)| match path.below(link) {
-                    Some(rest) => {
-                        Some(rest.names().fold(target.clone(), |path, name| path.join(name)))
-                    }
+                    Some(rest) => Some(target.names().chain(rest.names()).collect()),
                     None => link.below(path).map(|_| target.clone()),
                 };
                 links.iter().filter_map(through).map(|path| (path, *reason)).collect::<Vec<_>>()

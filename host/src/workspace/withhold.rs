@@ -19,7 +19,7 @@ pub(crate) struct Guarded {
     pub(crate) own_folders: Vec<PathBuf>,
     /// Real paths of the env files in use, which are left out.
     pub(crate) env_files: Vec<PathBuf>,
-    /// Files that this run was configured from, in real folders. They go in, and do not come back.
+    /// Files that this run was configured from, in real folders. No change to them comes back.
     pub(crate) settings: Vec<PathBuf>,
 }
 
