@@ -18,6 +18,8 @@ pub enum Progress {
     Step(String),
     /// How far it has got. Each detail replaces the one before.
     Detail(String),
+    /// Something to know before the run starts. It is among the result's warnings too.
+    Warning(String),
     /// Set-up is over, and the run's own output may follow.
     Done,
 }
@@ -26,6 +28,7 @@ impl fmt::Display for Progress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Step(text) | Self::Detail(text) => f.write_str(&crate::text::one_line(text, 200)),
+            Self::Warning(text) => write!(f, "warning: {}", crate::text::one_line(text, 1000)),
             Self::Done => f.write_str("Set-up is over"),
         }
     }
@@ -34,8 +37,10 @@ impl fmt::Display for Progress {
 #[derive(Clone)]
 pub(crate) struct Context {
     pub(crate) environment: Arc<Environment>,
-    /// Whether the engine has been swept for what dead processes left.
+    /// Whether a sweep for what dead processes left has begun.
     pub(crate) swept: Arc<Once>,
+    /// Whether images are saved in the cache too, for an engine that starts empty.
+    pub(crate) fills_cache: bool,
     pub(crate) on_progress: Arc<dyn Fn(Progress) + Send + Sync>,
 }
 
@@ -44,8 +49,21 @@ impl Context {
         Self {
             environment: Arc::new(environment),
             swept: Arc::new(Once::new()),
+            fills_cache: false,
             on_progress: Arc::new(drop),
         }
+    }
+
+    pub(crate) fn without_progress(&self) -> Self {
+        Self { on_progress: Arc::new(drop), ..self.clone() }
+    }
+
+    /// Beside the run, which never waits for it. What it misses is for the next run, or `gc`.
+    pub(crate) fn sweep_once<F: Future<Output: Send> + Send + 'static>(
+        &self,
+        sweep: impl FnOnce(Self) -> F,
+    ) {
+        self.swept.call_once(|| drop(tokio::spawn(sweep(self.clone()))));
     }
 
     pub(crate) fn step(&self, text: impl Into<String>) {

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
+use crate::ConfigError;
+
 /// Where keys, the engine's address, proxies and folders come from.
 ///
 /// The library reads nothing else of the process's environment, apart from the system's
@@ -36,6 +38,13 @@ impl Environment {
     /// A variable's value. An empty one counts as unset, which is how CI passes a missing secret.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// The value of a variable that the user has asked to pass on.
+    pub fn require(&self, name: &str) -> Result<&str, ConfigError> {
+        self.get(name).ok_or_else(|| {
+            ConfigError::variable(name, "it is not set here: export it, or pass --env KEY=VALUE")
+        })
     }
 
     pub(crate) fn first_of(&self, names: &[&str]) -> Option<&str> {

@@ -64,6 +64,14 @@ pub enum ConfigError {
         /// What is wrong, with the line where there is one.
         reason: String,
     },
+    /// A configuration file cannot be read, or has a mistake.
+    #[error("cannot use {}: {reason}", path.display())]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong, with the line where there is one.
+        reason: String,
+    },
     /// The script cannot be read, or is not a script.
     #[error("cannot use the script {}: {reason}", path.display())]
     Script {
@@ -72,6 +80,13 @@ pub enum ConfigError {
         /// What is wrong, with the line where there is one.
         reason: String,
     },
+}
+
+impl ConfigError {
+    pub(crate) fn variable(name: &str, reason: &'static str) -> Self {
+        // What follows a stray `=` may be the value.
+        Self::Variable { name: name.split('=').next().unwrap_or_default().into(), reason }
+    }
 }
 
 /// An error and its causes on one line, for libraries whose own message says little.

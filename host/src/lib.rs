@@ -27,6 +27,8 @@ pub mod result;
 pub mod sandbox;
 pub mod text;
 
+mod check;
+mod chunks;
 mod context;
 mod environment;
 mod error;
@@ -35,17 +37,21 @@ mod http;
 mod run;
 mod run_folder;
 mod secret;
+mod secret_files;
+mod value;
 mod workspace;
 
 pub use cofferdam_protocol as protocol;
 
+pub use check::{Check, Verdict};
 pub use context::Progress;
 pub use environment::Environment;
 pub use error::ConfigError;
 pub use message::Message;
 pub use result::{RunResult, Status};
-pub use run::{Canceller, Run, RunOptions, Runner, Stdio};
+pub use run::{Canceller, Config, Run, RunOptions, Runner, Stdio};
 pub use secret::Secret;
+pub use value::{Limit, Size};
 pub use workspace::Workspace;
 
 #[cfg(doctest)]

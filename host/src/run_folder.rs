@@ -16,6 +16,7 @@ pub(crate) const RESULT: &str = "result.json";
 pub(crate) const MESSAGES: &str = "messages.jsonl";
 pub(crate) const STDOUT: &str = "stdout.log";
 pub(crate) const STDERR: &str = "stderr.log";
+pub(crate) const SETUP_LOG: &str = "setup.log";
 pub(crate) const PATCH: &str = "changes.patch";
 
 pub(crate) type ScrubbedFile = Scrubbed<BufWriter<File>>;

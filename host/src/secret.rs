@@ -64,6 +64,11 @@ pub(crate) fn is_distinctive(key: &str) -> bool {
             && key.contains(char::is_alphabetic))
 }
 
+pub(crate) fn url_password(value: &str) -> Option<&str> {
+    let authority = value.split_once("://")?.1.split('/').next()?;
+    Some(authority.rsplit_once('@')?.0.split_once(':')?.1)
+}
+
 /// Whether a variable's name says that it holds a credential.
 pub(crate) fn is_sensitive_name(name: &str) -> bool {
     const WORDS: [&str; 9] =

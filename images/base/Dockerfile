@@ -1,5 +1,5 @@
 # The tools that every agent expects, the bridge, and a user that is not root.
-# The build context holds one file: `bridge`, from `make bridge`.
+# The build context holds one file: `bridge`, from `cofferdam export bridge`.
 FROM debian:bookworm-slim
 
 RUN apt-get update \
@@ -13,7 +13,7 @@ RUN apt-get update \
 COPY bridge /opt/cofferdam/bridge
 
 # Tells the host that the bridge, the user and its folders are here already.
-LABEL cofferdam.protocol=1
+LABEL cofferdam.protocol=1 cofferdam.libc=glibc
 USER 1000:1000
 WORKDIR /workspace
 ENTRYPOINT ["/opt/cofferdam/bridge"]

@@ -10,6 +10,7 @@ use serde_json::Value;
 pub use crate::gateway::Endpoint;
 use crate::package::Package;
 use crate::result::{AgentReport, RunError};
+use crate::sandbox::layout::Layout;
 use crate::{ConfigError, Message};
 pub use claude_code::ClaudeCode;
 
@@ -49,7 +50,7 @@ pub trait Agent: Send + Sync {
     fn name(&self) -> &str;
 
     /// Where its files come from, or `None` if the image has them. They appear in
-    /// [`agent_dir`](crate::sandbox::layout::agent_dir).
+    /// [`Layout::agent`].
     fn package(&self) -> Option<Package>;
 
     /// Prepares one run, or refuses a task that it cannot honour.
@@ -59,7 +60,7 @@ pub trait Agent: Send + Sync {
 /// One run of an agent: how to start it, and the state of its parser.
 pub trait Session: Send {
     /// The process to start. Its `env` is the agent's defaults, which the user's variables override.
-    fn launch(&self, model: &Endpoint) -> Launch;
+    fn launch(&self, layout: &Layout, model: &Endpoint) -> Launch;
 
     /// The messages for one line of JSON, whose secrets are already scrubbed. An event that is not
     /// understood should pass through as a system message.
@@ -78,7 +79,7 @@ pub trait Session: Send {
 /// How to start an agent.
 #[derive(Debug, Clone)]
 pub struct Launch {
-    /// The process. It starts in the workspace unless it says otherwise.
+    /// The process. It starts in the working directory unless it says otherwise.
     pub spawn: Spawn,
     /// Written to its standard input, which is then closed.
     pub stdin: Vec<u8>,

@@ -1,11 +1,10 @@
-//! The flags, and the library's options that they become.
+//! The commands and their flags. Those of a run are the library's own options.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use cofferdam::sandbox::Profile;
-use cofferdam::{RunOptions, Workspace, agent};
+use cofferdam::RunOptions;
+use cofferdam::package::Architecture;
 
 /// Runs coding agents in sealed containers.
 #[derive(Parser)]
@@ -21,10 +20,24 @@ pub(super) enum Command {
     Run(RunArgs),
     /// Run one command in the same sandbox, with stdin, stdout and stderr passed through
     Exec(ExecArgs),
+    /// Open a container that --cleanup kept
+    Shell(ShellArgs),
     /// List Cofferdam's containers on the engine
-    Ps(ListArgs),
+    Ps(Listing),
     /// Remove the containers and volumes that killed runs left
-    Gc(ListArgs),
+    Gc(GcArgs),
+    /// Build a hardened image, or audit one
+    #[command(subcommand)]
+    Image(Image),
+    /// Fetch and build what runs with these flags need, into COFFERDAM_CACHE_DIR
+    Prepare(Rehearsal),
+    /// Check all that a run with these flags needs, and say how to fix each fault
+    Doctor(Rehearsal),
+    /// Print the JSON Schema of one format, or an object of all three
+    Schema {
+        #[arg(ignore_case = true)]
+        format: Option<Schema>,
+    },
     /// Write out a part of Cofferdam
     #[command(subcommand)]
     Export(Export),
@@ -37,26 +50,84 @@ pub(super) enum Export {
         /// A new file, or - for stdout
         #[arg(default_value = "bridge")]
         file: PathBuf,
+        /// The processor (default: this machine's)
+        #[arg(long, ignore_case = true)]
+        arch: Option<Architecture>,
     },
 }
 
+#[derive(Subcommand)]
+pub(super) enum Image {
+    /// Bake the bridge, agents and a user that is not root into any base, and strip setuid bits
+    Build {
+        /// The base image
+        #[arg(long, value_name = "BASE")]
+        from: String,
+        /// An agent to bake in. Repeatable
+        #[arg(long = "agent", value_name = "NAME")]
+        agents: Vec<String>,
+        /// The new image's name
+        #[arg(short, long)]
+        tag: String,
+    },
+    /// Audit any image, and exit 1 on a finding
+    Check {
+        image: String,
+        /// An agent that must be able to run in it. Repeatable
+        #[arg(long = "agent", value_name = "NAME")]
+        agents: Vec<String>,
+        #[command(flatten)]
+        listing: Listing,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Schema {
+    /// cofferdam.toml
+    Config,
+    /// A line of messages.jsonl
+    Message,
+    /// result.json
+    Result,
+}
+
 #[derive(Args)]
-pub(super) struct ListArgs {
+pub(super) struct Listing {
     /// What to print on stdout
     #[arg(long, value_enum, ignore_case = true, hide_possible_values = true, value_name = "text|json|jsonl", default_value_t = Format::Text)]
     pub(super) format: Format,
 }
 
 #[derive(Args)]
+pub(super) struct GcArgs {
+    /// Kept containers to remove too
+    #[arg(value_name = "CONTAINER")]
+    pub(super) named: Vec<String>,
+    /// Also remove every container that this machine has kept
+    #[arg(long)]
+    pub(super) kept: bool,
+    /// Also remove the images and volumes that Cofferdam made for itself
+    #[arg(long)]
+    pub(super) cache: bool,
+    #[command(flatten)]
+    pub(super) listing: Listing,
+}
+
+#[derive(Args)]
+pub(super) struct ShellArgs {
+    /// Its name (default: the newest that this machine has kept)
+    pub(super) container: Option<String>,
+    /// A command to run in place of a shell
+    #[arg(last = true)]
+    pub(super) command: Vec<String>,
+}
+
+#[derive(Args)]
 pub(super) struct RunArgs {
     /// The task, or - to read it from stdin
     pub(super) prompt: String,
-    /// The agent
-    #[arg(long, value_name = "NAME", default_value = agent::BUILT_IN[0].name(), help_heading = "Agent")]
-    pub(super) agent: String,
-    /// The model [default: the agent's own]
-    #[arg(long, value_name = "NAME", help_heading = "Agent")]
-    pub(super) model: Option<String>,
+    #[command(flatten)]
+    pub(super) agent: AgentArgs,
     #[command(flatten)]
     pub(super) common: Common,
 }
@@ -70,57 +141,38 @@ pub(super) struct ExecArgs {
     pub(super) common: Common,
 }
 
+/// It takes all of a run's flags, so that one line of them serves both.
 #[derive(Args)]
-#[command(next_help_heading = "Sandbox")]
+pub(super) struct Rehearsal {
+    #[command(flatten)]
+    pub(super) agent: AgentArgs,
+    #[command(flatten)]
+    pub(super) common: Common,
+}
+
+#[derive(Args, Default)]
+pub(super) struct AgentArgs {
+    /// The agent (default: claude-code)
+    #[arg(long, value_name = "NAME", help_heading = "Agent")]
+    pub(super) agent: Option<String>,
+    /// The model (default: the agent's own)
+    #[arg(long, value_name = "NAME", help_heading = "Agent")]
+    pub(super) model: Option<String>,
+}
+
+#[derive(Args)]
 pub(super) struct Common {
-    /// Any Linux image [default: ours, built on first use]
-    #[arg(long)]
-    image: Option<String>,
-    /// The privileges
-    #[arg(long, value_enum, ignore_case = true, default_value_t = ProfileName::Hardened)]
-    profile: ProfileName,
-    /// The folder to copy in and write back to, or none [default: the current one]
-    #[arg(long, value_name = "DIR|none")]
-    workspace: Option<PathBuf>,
-    /// Write nothing back, and save the changes as a patch
-    #[arg(long)]
-    read_only: bool,
-    /// The memory limit, such as 512m [default: 4g]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
-    memory: Option<u64>,
-    /// The limit on processes and threads [default: 1024]
-    #[arg(long, value_name = "N")]
-    pids: Option<u32>,
-    /// The CPU limit, such as 1.5 [default: none]
-    #[arg(long, value_name = "N")]
-    cpus: Option<f64>,
-    /// Stop after this long, such as 30s or 10m [default: 1h]
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
-    timeout: Option<Duration>,
-    /// Stop after this long without output [default: none]
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
-    idle_timeout: Option<Duration>,
+    /// The file of defaults, or none (default: cofferdam.toml, if it is in the current folder)
+    #[arg(long, value_name = "FILE|none")]
+    pub(super) config: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) options: RunOptions,
     /// Set a variable; a bare KEY takes its value from yours. Repeatable
-    #[arg(long, value_name = "KEY=VALUE", help_heading = "Credentials")]
-    env: Vec<String>,
-    /// Read variables from a file, as Docker or dotenv would. Repeatable
-    #[arg(long, value_name = "FILE", help_heading = "Credentials")]
-    env_file: Vec<PathBuf>,
-    /// Pass one of your variables on. Repeatable
-    #[arg(long, value_name = "KEY", help_heading = "Credentials")]
-    forward_env: Vec<String>,
-    /// Leave out a variable that a file or flag sets. Repeatable
-    #[arg(long, value_name = "KEY", help_heading = "Credentials")]
-    unset_env: Vec<String>,
-    /// Answer from this file of replies in the model's place. Needs no key
-    #[arg(long, value_name = "FILE", help_heading = "Gateway")]
-    script: Option<PathBuf>,
+    #[arg(long = "env", value_name = "KEY=VALUE", help_heading = "Credentials")]
+    pub(super) assignments: Vec<String>,
     /// What to print on stdout
     #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Text, help_heading = "Output")]
     pub(super) format: Format,
-    /// The run folder, new or empty [default: a new one under ~/.local/state/cofferdam/runs]
-    #[arg(long, value_name = "DIR", help_heading = "Output")]
-    out: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -131,59 +183,4 @@ pub(super) enum Format {
     Json,
     /// Each message as it comes, then the result
     Jsonl,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum ProfileName {
-    /// Not root, no capabilities, a read-only root file system
-    Hardened,
-    /// Root and a writable root file system, still with no network
-    Root,
-}
-
-impl Common {
-    pub(super) fn options(self) -> RunOptions {
-        let mut options = RunOptions::default();
-        let sandbox = &mut options.sandbox;
-        sandbox.image = self.image;
-        sandbox.profile = match self.profile {
-            ProfileName::Hardened => Profile::Hardened,
-            ProfileName::Root => Profile::Root,
-        };
-        sandbox.memory_bytes = self.memory.unwrap_or(sandbox.memory_bytes);
-        sandbox.pids = self.pids.unwrap_or(sandbox.pids);
-        sandbox.cpus = self.cpus;
-        options.workspace = match self.workspace {
-            None => Workspace::CurrentDir,
-            Some(path) if path.as_os_str() == "none" => Workspace::None,
-            Some(path) => Workspace::Dir(path),
-        };
-        options.read_only = self.read_only;
-        options.timeout = self.timeout.unwrap_or(options.timeout);
-        options.idle_timeout = self.idle_timeout;
-        options.script = self.script;
-        options.out = self.out;
-        options.env_files = self.env_file;
-        options.forward_env = self.forward_env;
-        options.unset_env = self.unset_env;
-        // Not in clap, whose errors quote the whole argument.
-        for assignment in self.env {
-            match assignment.split_once('=') {
-                Some((name, value)) => drop(options.env.insert(name.to_owned(), value.into())),
-                None => {
-                    options.env.remove(&assignment);
-                    options.forward_env.push(assignment);
-                }
-            }
-        }
-        options
-    }
-}
-
-/// As Docker reads sizes: `m` is a mebibyte.
-fn size(text: &str) -> Result<u64, &'static str> {
-    parse_size::Config::new()
-        .with_binary()
-        .parse_size(text)
-        .map_err(|_| "expected a size such as 512m or 4g")
 }

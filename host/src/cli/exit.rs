@@ -1,18 +1,23 @@
 //! The exit codes, all in one place.
 
+use std::io;
+
 use cofferdam::result::ErrorKind;
-use cofferdam::{RunResult, Status};
+use cofferdam::sandbox::SandboxError;
+use cofferdam::{ConfigError, RunResult, Status};
+
+use super::output;
 
 pub(super) const SUCCESS: u8 = 0;
-const FAILED: u8 = 1;
+pub(super) const FAILED: u8 = 1;
 const USAGE: u8 = 2;
 const INFRASTRUCTURE: u8 = 3;
 
 // `exec` leaves the low codes to its command, and takes those of `timeout` and `docker run`.
 const EXEC_TIMEOUT: u8 = 124;
 const EXEC_OWN_FAILURE: u8 = 125;
-const EXEC_NOT_EXECUTABLE: u8 = 126;
-const EXEC_NOT_FOUND: u8 = 127;
+pub(super) const EXEC_NOT_EXECUTABLE: u8 = 126;
+pub(super) const EXEC_NOT_FOUND: u8 = 127;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -49,4 +54,52 @@ impl Mode {
 
 pub(super) fn after_signal(number: i32) -> u8 {
     u8::try_from(128 + number).unwrap_or(u8::MAX)
+}
+
+/// A command's exit code, or why it has none of its own.
+pub(super) type Outcome = Result<u8, Failure>;
+
+pub(super) enum Failure {
+    /// Bad usage or configuration.
+    Refused(String),
+    Broken(SandboxError),
+    Stdout(io::Error),
+}
+
+impl Failure {
+    /// Says what went wrong, and gives the exit code.
+    pub(super) fn report(self, mode: Mode) -> u8 {
+        let (message, code) = match self {
+            Self::Refused(message) => (message, mode.refused()),
+            Self::Broken(error) => (error.to_string(), mode.broken()),
+            // A closed pipe needs no words.
+            Self::Stdout(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                return after_signal(nix::libc::SIGPIPE);
+            }
+            Self::Stdout(error) => (format!("cannot write to stdout: {error}"), mode.broken()),
+        };
+        output::error(message);
+        code
+    }
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::Refused(error.to_string())
+    }
+}
+
+impl From<SandboxError> for Failure {
+    fn from(error: SandboxError) -> Self {
+        match error {
+            SandboxError::Options(error) => error.into(),
+            error => Self::Broken(error),
+        }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Stdout(error)
+    }
 }

@@ -1,38 +1,58 @@
-//! `export bridge`: the embedded bridge, for images and tools of the user's own.
+//! `export bridge` and `schema`: parts of Cofferdam, for images and tools of the user's own.
 
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use cofferdam::sandbox::BRIDGE;
+use cofferdam::package::Architecture;
+use cofferdam::{Config, Message, RunResult, sandbox};
+use schemars::schema_for;
 
-use super::exit::{self, Mode};
+use super::args::{Format, Schema};
+use super::exit::{self, Failure, Outcome};
 use super::output;
 
-pub(super) fn bridge(path: &Path) -> u8 {
+pub(super) fn bridge(path: &Path, architecture: Option<Architecture>) -> Outcome {
+    let architecture = architecture.unwrap_or(Architecture::OWN);
+    let missing = || {
+        Failure::Refused(format!(
+            "this cofferdam was built without the musl target for {}",
+            architecture.name()
+        ))
+    };
+    let bridge = sandbox::bridge_for(architecture).ok_or_else(missing)?;
     if path != Path::new("-") {
-        return save(path).map_or_else(
-            |error| refuse(format_args!("cannot write {}: {error}", path.display())),
-            |()| exit::SUCCESS,
-        );
+        save(path, bridge).map_err(|error| {
+            Failure::Refused(format!("cannot write {}: {error}", path.display()))
+        })?;
+    } else if io::stdout().is_terminal() {
+        return Err(Failure::Refused(
+            "the bridge is a program, not text: name a file, or redirect stdout".into(),
+        ));
+    } else {
+        io::stdout().write_all(bridge).and_then(|()| io::stdout().flush())?;
     }
-    if io::stdout().is_terminal() {
-        return refuse("the bridge is a program, not text: name a file, or redirect stdout");
-    }
-    let written = io::stdout().write_all(BRIDGE).and_then(|()| io::stdout().flush());
-    written.map_or_else(|error| output::failure(&error, Mode::Run), |()| exit::SUCCESS)
+    Ok(exit::SUCCESS)
 }
 
 /// A new file only. Exporting the same bridge again is no error.
-fn save(path: &Path) -> io::Result<()> {
-    if !fs::read(path).is_ok_and(|there| there == BRIDGE) {
-        File::create_new(path)?.write_all(BRIDGE)?;
+fn save(path: &Path, bridge: &[u8]) -> io::Result<()> {
+    if !fs::read(path).is_ok_and(|there| there == bridge) {
+        File::create_new(path)?.write_all(bridge)?;
     }
     fs::set_permissions(path, PermissionsExt::from_mode(0o755))
 }
 
-fn refuse(text: impl std::fmt::Display) -> u8 {
-    output::error(text);
-    Mode::Run.refused()
+pub(super) fn schema(format: Option<Schema>) -> Outcome {
+    let (config, message, result) =
+        (schema_for!(Config), schema_for!(Message), schema_for!(RunResult));
+    let schema = match format {
+        Some(Schema::Config) => config.to_value(),
+        Some(Schema::Message) => message.to_value(),
+        Some(Schema::Result) => result.to_value(),
+        None => serde_json::json!({ "config": config, "message": message, "result": result }),
+    };
+    output::json(&schema, Format::Json)?;
+    Ok(exit::SUCCESS)
 }

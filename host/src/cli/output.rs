@@ -8,7 +8,6 @@ use cofferdam::text::one_line;
 use serde::Serialize;
 
 use super::args::Format;
-use super::exit::{self, Mode};
 
 const NOTE_CHARS: usize = 2000;
 
@@ -34,13 +33,17 @@ pub(super) fn json(value: &impl Serialize, format: Format) -> io::Result<()> {
     out.flush()
 }
 
-/// The exit code after stdout could not be written. A closed pipe needs no words.
-pub(super) fn failure(cause: &io::Error, mode: Mode) -> u8 {
-    if cause.kind() == io::ErrorKind::BrokenPipe {
-        return exit::after_signal(nix::libc::SIGPIPE);
+/// A line for each item, an array, or a line of JSON for each.
+pub(super) fn list<T: Serialize>(
+    items: &[T],
+    format: Format,
+    line: impl Fn(&T) -> String,
+) -> io::Result<()> {
+    match format {
+        Format::Text => items.iter().try_for_each(|item| writeln!(io::stdout(), "{}", line(item))),
+        Format::Json => json(&items, format),
+        Format::Jsonl => items.iter().try_for_each(|item| json(item, format)),
     }
-    error(format_args!("cannot write to stdout: {cause}"));
-    mode.broken()
 }
 
 /// One line on stderr, whatever it quotes. With stderr gone there is nobody left to tell.

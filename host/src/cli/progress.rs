@@ -22,6 +22,13 @@ struct Shown {
     detail_on_terminal: bool,
 }
 
+/// The warnings that were shown as they came, which the summary need not repeat.
+static WARNED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+pub(super) fn has_warned(warning: &String) -> bool {
+    WARNED.lock().unwrap_or_else(PoisonError::into_inner).contains(warning)
+}
+
 pub(super) fn display() -> impl Fn(Progress) + Send + Sync {
     let shown = Mutex::new(Shown::default());
     move |progress| shown.lock().unwrap_or_else(PoisonError::into_inner).show(&progress)
@@ -34,6 +41,10 @@ impl Shown {
         }
         match progress {
             Progress::Done => {}
+            Progress::Warning(warning) => {
+                WARNED.lock().unwrap_or_else(PoisonError::into_inner).push(warning.clone());
+                output::note(progress);
+            }
             Progress::Detail(text) if io::stderr().is_terminal() => {
                 self.detail_on_terminal = true;
                 let _ = write!(io::stderr(), "  > {}", one_line(text, DETAIL_CHARS));

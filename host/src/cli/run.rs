@@ -2,62 +2,45 @@
 
 use std::io;
 
-use cofferdam::agent::{self, Task};
-use cofferdam::{ConfigError, Run, Runner, Stdio, text};
+use cofferdam::agent::Task;
+use cofferdam::{ConfigError, Environment, Run, Stdio, text};
 use tokio::io::AsyncRead;
 use tokio_util::either::Either;
 
-use super::args::{ExecArgs, Format, RunArgs};
-use super::exit::{self, Mode};
+use super::args::{AgentArgs, ExecArgs, Format, RunArgs};
+use super::exit::{self, Mode, Outcome};
+use super::settings::{self, Settings};
 use super::{output, signals, summary};
 
 /// Far above any model's context.
 const MAX_PROMPT_BYTES: u64 = 32 << 20;
 
-pub(super) async fn run(runner: &Runner, arguments: RunArgs) -> u8 {
+pub(super) async fn run(environment: &Environment, arguments: RunArgs) -> Outcome {
     let format = arguments.common.format;
-    let start = || {
-        let agent = agent::by_name(&arguments.agent)?;
-        // Before signals are caught: until a run exists the default, to die, is right.
-        let mut task = Task::new(if arguments.prompt == "-" {
-            prompt_from_stdin()?
-        } else {
-            arguments.prompt
-        });
-        task.model = arguments.model;
-        signals::guard(|| runner.run(agent, &task, arguments.common.options()))
-    };
-    follow(start(), Mode::Run, format).await
+    let Settings { runner, options, agent, model } =
+        settings::gather(environment, arguments.common, arguments.agent)?;
+    // Before signals are caught: until a run exists the default, to die, is right.
+    let mut task =
+        Task::new(if arguments.prompt == "-" { prompt_from_stdin()? } else { arguments.prompt });
+    task.model = model;
+    follow(signals::guard(|| runner.run(agent, &task, options))?, Mode::Run, format).await
 }
 
-pub(super) async fn exec(runner: &Runner, arguments: ExecArgs) -> u8 {
+pub(super) async fn exec(environment: &Environment, arguments: ExecArgs) -> Outcome {
     let (format, stdin, stderr) =
         (arguments.common.format, stdin_for_command(), tokio::io::stderr());
+    let Settings { runner, options, .. } =
+        settings::gather(environment, arguments.common, AgentArgs::default())?;
     let stdio = match format {
         Format::Text => Stdio::new(stdin, tokio::io::stdout(), stderr),
         // Stdout is for the result alone.
         Format::Json | Format::Jsonl => Stdio::new(stdin, tokio::io::stderr(), stderr),
     };
-    follow(
-        signals::guard(|| runner.exec(arguments.command, stdio, arguments.common.options())),
-        Mode::Exec,
-        format,
-    )
-    .await
+    follow(signals::guard(|| runner.exec(arguments.command, stdio, options))?, Mode::Exec, format)
+        .await
 }
 
-async fn follow(
-    started: Result<(Run, signals::Watch), ConfigError>,
-    mode: Mode,
-    format: Format,
-) -> u8 {
-    let (mut run, signals) = match started {
-        Ok(started) => started,
-        Err(error) => {
-            output::error(error);
-            return mode.refused();
-        }
-    };
+async fn follow((mut run, signals): (Run, signals::Watch), mode: Mode, format: Format) -> Outcome {
     let mut printed = Ok(());
     while let Some(message) = run.next().await {
         if printed.is_ok()
@@ -71,15 +54,14 @@ async fn follow(
     let result = run.finish().await;
     printed = printed.and_then(|()| output::json(&result, format));
     summary::lines(&result, mode).iter().for_each(output::note);
-    match (signals.received(), printed) {
-        (Some(number), _) => exit::after_signal(number),
-        (None, Err(error)) => output::failure(&error, mode),
-        (None, Ok(())) => mode.code(&result),
+    match signals.received() {
+        Some(number) => Ok(exit::after_signal(number)),
+        None => Ok(printed.map(|()| mode.code(&result))?),
     }
 }
 
 /// A background job that reads its terminal is stopped, and a stopped host loses its sandbox.
-fn stdin_for_command() -> impl AsyncRead + Send + Unpin + 'static {
+pub(super) fn stdin_for_command() -> impl AsyncRead + Send + Unpin + 'static {
     let in_background = nix::unistd::tcgetpgrp(io::stdin())
         .is_ok_and(|foreground| foreground != nix::unistd::getpgrp());
     if in_background { Either::Left(tokio::io::empty()) } else { Either::Right(tokio::io::stdin()) }

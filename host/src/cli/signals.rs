@@ -4,8 +4,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use cofferdam::{ConfigError, Run};
-use futures_util::StreamExt;
 use futures_util::stream::{poll_fn, select_all};
+use futures_util::{Stream, StreamExt};
 use nix::libc;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -28,14 +28,7 @@ impl Watch {
 pub(super) fn guard(
     start: impl FnOnce() -> Result<Run, ConfigError>,
 ) -> Result<(Run, Watch), ConfigError> {
-    // `nohup` must go on working.
-    let numbers = [libc::SIGINT, libc::SIGTERM]
-        .into_iter()
-        .chain((!is_ignored(libc::SIGHUP)).then_some(libc::SIGHUP));
-    let mut signals = select_all(numbers.filter_map(|number| {
-        let mut arrivals = signal(SignalKind::from_raw(number)).ok()?;
-        Some(poll_fn(move |cx| arrivals.poll_recv(cx)).map(move |()| number))
-    }));
+    let mut signals = arrivals();
     let run = start()?;
 
     let (canceller, first) = (run.canceller(), Arc::new(OnceLock::new()));
@@ -54,6 +47,27 @@ pub(super) fn guard(
         }
     });
     Ok((run, watch))
+}
+
+/// For work with nothing to save: a signal drops it, which removes its containers.
+pub(super) async fn interruptible(work: impl Future<Output = exit::Outcome>) -> exit::Outcome {
+    let mut signals = arrivals();
+    tokio::select! {
+        outcome = work => outcome,
+        Some(number) = signals.next() => Ok(exit::after_signal(number)),
+    }
+}
+
+/// The number of each signal that asks us to stop, from now on.
+fn arrivals() -> impl Stream<Item = i32> + Unpin + use<> {
+    // `nohup` must go on working.
+    let numbers = [libc::SIGINT, libc::SIGTERM]
+        .into_iter()
+        .chain((!is_ignored(libc::SIGHUP)).then_some(libc::SIGHUP));
+    select_all(numbers.filter_map(|number| {
+        let mut arrivals = signal(SignalKind::from_raw(number)).ok()?;
+        Some(poll_fn(move |cx| arrivals.poll_recv(cx)).map(move |()| number))
+    }))
 }
 
 #[allow(unsafe_code, reason = "no safe call reads a signal's disposition without changing it")]

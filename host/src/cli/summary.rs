@@ -28,10 +28,17 @@ pub(super) fn lines(result: &RunResult, mode: Mode) -> Vec<String> {
             ));
         }
     }
-    lines.extend(result.warnings.iter().map(|warning| format!("warning: {warning}")));
+    let unseen = result.warnings.iter().filter(|warning| !super::progress::has_warned(warning));
+    lines.extend(unseen.map(|warning| format!("warning: {warning}")));
 
     // A run that never had a sandbox has one thing to say.
-    if result.sandbox.is_some() {
+    if let Some(sandbox) = &result.sandbox {
+        lines.extend(
+            sandbox
+                .kept
+                .iter()
+                .map(|name| format!("the container is kept; to open it: cofferdam shell {name}")),
+        );
         let kept_files = result.workspace.as_ref().is_some_and(|it| !it.refused.is_empty());
         if let Some(folder) = result.run_dir.as_ref().filter(|_| mode == Mode::Run || kept_files) {
             lines.push(format!("run folder: {}", folder.display()));

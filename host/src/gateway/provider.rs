@@ -137,20 +137,7 @@ impl Provider {
         head: &Parts,
         body: Bytes,
     ) -> reqwest::Result<reqwest::Response> {
-        let client = self.client.get_or_try_init(async || {
-            // A redirect would take the key to another host.
-            self.network
-                .client()?
-                .redirect(reqwest::redirect::Policy::none())
-                .read_timeout(READ_TIMEOUT)
-                .build()
-        });
-        let mut url = self.base_url.clone();
-        url.set_path(&format!(
-            "{}{}",
-            self.base_url.path().trim_end_matches('/').trim_end_matches("/v1"),
-            route.path()
-        ));
+        let mut url = self.url(route.path());
         url.set_query(
             head.uri.query().filter(|&query| query == "beta=true").or(self.base_url.query()),
         );
@@ -165,7 +152,60 @@ impl Provider {
         let mut headers = pick(&head.headers, |name, _| is_passed(name));
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(reply::JSON));
         headers.insert(self.credential.0.clone(), self.credential.1.clone());
-        client.await?.post(url).headers(headers).body(body).send().await
+        self.client().await?.post(url).headers(headers).body(body).send().await
+    }
+
+    /// Asks for the list of models, which is free. Says how that went, or what to fix.
+    pub(crate) async fn try_key(&self) -> Result<String, String> {
+        let host = self.base_url.host_str().unwrap_or_default();
+        let ask = async {
+            let request =
+                self.client().await?.get(self.url("/v1/models")).timeout(Duration::from_secs(30));
+            request
+                .header("anthropic-version", "2023-06-01")
+                .header(&self.credential.0, &self.credential.1)
+                .send()
+                .await
+        };
+        let status = ask.await.map(|response| response.status()).map_err(|error| {
+            format!(
+                "cannot reach {host}: {}; check ANTHROPIC_BASE_URL, HTTPS_PROXY and SSL_CERT_FILE",
+                http::describe(error)
+            )
+        })?;
+        match status {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(format!(
+                "{host} refuses the key with {status}; check ANTHROPIC_API_KEY and ANTHROPIC_AUTH_TOKEN"
+            )),
+            _ if status.is_success() => Ok(format!("{host} accepts the key")),
+            _ if status.is_server_error() => {
+                Err(format!("{host} answers {status}; try again later"))
+            }
+            _ => Ok(format!(
+                "{host} answers, but with {status} for its list of models, so the key is untried"
+            )),
+        }
+    }
+
+    async fn client(&self) -> reqwest::Result<&reqwest::Client> {
+        // A redirect would take the key to another host.
+        let build = async || {
+            self.network
+                .client()?
+                .redirect(reqwest::redirect::Policy::none())
+                .read_timeout(READ_TIMEOUT)
+                .build()
+        };
+        self.client.get_or_try_init(build).await
+    }
+
+    fn url(&self, path: &str) -> Url {
+        let mut url = self.base_url.clone();
+        url.set_path(&format!(
+            "{}{path}",
+            self.base_url.path().trim_end_matches('/').trim_end_matches("/v1")
+        ));
+        url
     }
 
     fn response_headers(&self, headers: &HeaderMap) -> HeaderMap {

@@ -4,11 +4,12 @@ mod line;
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// One thing that an agent did or said. Secrets have been scrubbed from all of it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Message {
     /// What it is.
     #[serde(flatten)]
@@ -22,7 +23,7 @@ pub struct Message {
 }
 
 /// The kinds of message. In JSON the kind is the field `type`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum MessageKind {
@@ -104,7 +105,7 @@ pub enum MessageKind {
 }
 
 /// A model's call to a tool.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolCall {
     /// What its result refers to it by.
     pub id: String,
@@ -115,7 +116,7 @@ pub struct ToolCall {
 }
 
 /// Tokens, in four groups that do not overlap.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TokenUsage {
     /// Input that was neither read from the cache nor written to it.
     pub input: u64,

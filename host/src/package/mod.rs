@@ -4,6 +4,7 @@ mod npmrc;
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Seek, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
@@ -26,6 +27,10 @@ pub struct Package {
     /// Bakes the agent into the base image. It gets the arguments `BASE` and `VERSION`, and the
     /// agent's files as its context.
     pub dockerfile: &'static str,
+    /// The file of its package that is run. It must answer `--version`.
+    pub program: &'static str,
+    /// The programs that it needs on the `PATH`. Each must answer `--version`.
+    pub needs: &'static [&'static str],
     /// Its builds.
     pub builds: Vec<Build>,
 }
@@ -53,7 +58,7 @@ pub struct Platform {
 }
 
 /// A processor family.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Architecture {
     /// x86-64.
     Amd64,
@@ -62,6 +67,9 @@ pub enum Architecture {
 }
 
 impl Architecture {
+    /// This machine's.
+    pub const OWN: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
+
     /// The name that images use.
     pub fn name(self) -> &'static str {
         match self {
@@ -78,6 +86,15 @@ pub enum Libc {
     Glibc,
     /// As in Alpine.
     Musl,
+}
+
+impl Libc {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Glibc => "glibc",
+            Self::Musl => "musl",
+        }
+    }
 }
 
 /// Why an agent could not be fetched.
@@ -141,6 +158,10 @@ impl Package {
             let unpacked =
                 blocking(move || unpack(tarball, files, &partial).map(|()| partial)).await?;
             fs::rename(unpacked, &folder)?;
+        }
+        // The local backend runs them from here, and a CI cache may not keep modes.
+        for file in build.files {
+            let _ = fs::set_permissions(folder.join(file), PermissionsExt::from_mode(0o755));
         }
         Ok(folder)
     }

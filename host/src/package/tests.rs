@@ -66,7 +66,14 @@ async fn fetch(
         integrity: format!("sha512-{hash}").leak(),
         files: &["bin/tool"],
     };
-    let package = Package { name: "tool", version: "1.0.0", dockerfile: "", builds: Vec::new() };
+    let package = Package {
+        name: "tool",
+        version: "1.0.0",
+        dockerfile: "",
+        program: "bin/tool",
+        needs: &[],
+        builds: Vec::new(),
+    };
     Ok(fs::read_to_string(
         package.fetch(&Context::new(environment), &build).await?.join("bin/tool"),
     )?)

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use humantime::{format_rfc3339_millis, format_rfc3339_seconds};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -19,7 +20,7 @@ pub use workspace::{SkipReason, Skipped, WorkspaceReport};
 pub const SCHEMA_VERSION: u32 = 1;
 
 /// The outcome of a run, whole or partial.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename = "run_result")]
 #[non_exhaustive]
 pub struct RunResult {
@@ -126,7 +127,7 @@ impl RunResult {
 }
 
 /// What an agent's own output says of a run.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct AgentReport {
@@ -155,7 +156,7 @@ pub struct AgentReport {
 }
 
 /// One model's share of a run.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ModelUsage {
     /// Its tokens.
     #[serde(flatten)]
@@ -165,7 +166,7 @@ pub struct ModelUsage {
 }
 
 /// A tool call that was denied.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PermissionDenial {
     /// The tool.
@@ -177,11 +178,21 @@ pub struct PermissionDenial {
 }
 
 /// A sandbox as its bridge saw it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SandboxReport {
-    /// The image that was asked for, or the default one.
-    pub image: String,
+    /// Where it ran.
+    pub backend: crate::sandbox::Backend,
+    /// The image that was asked for, built or chosen by default. Absent without a container.
+    pub image: Option<String>,
+    /// The user id of its processes.
+    pub uid: u32,
+    /// Whether it had a network beside loopback.
+    pub has_network: bool,
+    /// The env files under its mounts that it saw as empty, by their paths in the sandbox.
+    pub hidden: Vec<String>,
+    /// The container's name, if it was kept.
+    pub kept: Option<String>,
     /// The limits in force.
     pub limits: cofferdam_protocol::Limits,
     /// What it had used when its last process was gone. Empty if it was lost before that.

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// How a run ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     /// The agent finished, or the command exited 0. This does not judge the work.
@@ -33,7 +34,7 @@ impl fmt::Display for Status {
 }
 
 /// Why a run did not succeed.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct RunError {
     /// The cause, for programs.
@@ -50,7 +51,7 @@ impl RunError {
 }
 
 /// The cause of a [`RunError`]. Each has one [`Status`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -84,6 +85,8 @@ pub enum ErrorKind {
     Image,
     /// The agent could not be fetched.
     Package,
+    /// A setup command failed, or the working directory does not exist.
+    Setup,
     /// The bridge was lost, or speaks another protocol.
     Bridge,
     /// The model's provider refused or failed.
@@ -112,6 +115,7 @@ impl ErrorKind {
             Self::Engine
             | Self::Image
             | Self::Package
+            | Self::Setup
             | Self::Bridge
             | Self::Provider
             | Self::Workspace

@@ -1,9 +1,10 @@
 //! What a run did to its workspace.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What crossed to and from the workspace. Paths are relative to it.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct WorkspaceReport {
     /// The folder on the host.
@@ -27,7 +28,7 @@ pub struct WorkspaceReport {
 }
 
 /// A path that did not cross.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Skipped {
     /// The path.
     pub path: String,
@@ -39,7 +40,9 @@ pub struct Skipped {
 }
 
 /// Why a path did not cross.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error,
+)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says it")]

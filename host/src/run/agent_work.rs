@@ -17,6 +17,7 @@ use crate::message::MessageKind;
 use crate::package::Package;
 use crate::result::{ErrorKind, RunError};
 use crate::run_folder::{MESSAGES, RunFolder, STDERR, STDOUT, ScrubbedFile};
+use crate::sandbox::layout::Layout;
 use crate::secret::Scrubbed;
 use crate::{Message, RunResult, text};
 
@@ -169,9 +170,10 @@ impl Work for AgentWork {
         self.package.clone()
     }
 
-    fn spawn(&mut self, gateway: Option<&Endpoint>) -> Spawn {
-        let launch =
-            self.session.launch(gateway.expect("an agent's run is refused without a model"));
+    fn spawn(&mut self, layout: &Layout, gateway: Option<&Endpoint>) -> Spawn {
+        let launch = self
+            .session
+            .launch(layout, gateway.expect("an agent's run is refused without a model"));
         self.stdin = launch.stdin;
         launch.spawn
     }
@@ -227,15 +229,10 @@ impl Work for AgentWork {
         alongside(feed, read).await
     }
 
-    fn not_started(&self, reason: SpawnFailure, message: &str) -> RunError {
-        let advice = if reason == SpawnFailure::NotFound {
-            "; the image needs glibc or musl, as in debian:bookworm-slim"
-        } else {
-            ""
-        };
+    fn not_started(&self, _: SpawnFailure, message: &str) -> RunError {
         RunError::new(
             ErrorKind::Image,
-            format_args!("{} cannot run in this image: {message}{advice}", self.name),
+            format_args!("{} cannot run in this image: {message}", self.name),
         )
     }
 

@@ -14,6 +14,7 @@ use crate::gateway::Endpoint;
 use crate::package::Package;
 use crate::result::{ErrorKind, RunError};
 use crate::run_folder::{RunFolder, STDERR, STDOUT, ScrubbedFile};
+use crate::sandbox::layout::Layout;
 
 type Sink = Box<dyn AsyncWrite + Send + Unpin>;
 
@@ -54,7 +55,7 @@ impl Work for CommandWork {
         None
     }
 
-    fn spawn(&mut self, gateway: Option<&Endpoint>) -> Spawn {
+    fn spawn(&mut self, _: &Layout, gateway: Option<&Endpoint>) -> Spawn {
         let env = gateway.into_iter().flat_map(Endpoint::variables).collect();
         Spawn { env, ..Spawn::new(&self.argv) }
     }
@@ -91,7 +92,6 @@ impl Work for CommandWork {
     fn not_started(&self, reason: SpawnFailure, message: &str) -> RunError {
         let kind = match reason {
             SpawnFailure::NotFound => ErrorKind::NotFound,
-            SpawnFailure::Directory | SpawnFailure::User => ErrorKind::Image,
             _ => ErrorKind::NotExecutable,
         };
         RunError::new(kind, message)

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::gateway::{Credential, Endpoint, Provider};
 use crate::http::Network;
-use crate::secret::{MODEL_KEY_VARIABLES, Scrubber, is_distinctive, is_sensitive_name, random_hex};
+use crate::secret::{
+    MODEL_KEY_VARIABLES, Scrubber, is_distinctive, is_sensitive_name, random_hex, url_password,
+};
 use crate::{ConfigError, Environment, Secret};
 
 /// A shorter value would be found in ordinary text.
@@ -95,9 +97,4 @@ fn credential<'a>(get: impl Fn(&str) -> Option<&'a str>) -> Option<Credential> {
     get("ANTHROPIC_AUTH_TOKEN")
         .map(Credential::AuthToken)
         .or_else(|| get("ANTHROPIC_API_KEY").map(Credential::ApiKey))
-}
-
-fn url_password(value: &str) -> Option<&str> {
-    let authority = value.split_once("://")?.1.split('/').next()?;
-    Some(authority.rsplit_once('@')?.0.split_once(':')?.1)
 }

@@ -1,79 +1,53 @@
-//! The life of a run: start the sandbox, copy in, run, bring the changes back, clean up.
+//! The life of a run: start the sandbox, copy in, set up, run, bring the changes back, clean up.
 
+use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use cofferdam_protocol::client;
+use cofferdam_protocol::{SpawnFailure, client};
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use humantime::format_rfc3339_millis;
 use tokio_util::sync::CancellationToken;
 
 use super::credentials::Credentials;
+use super::request::Request;
+use super::setup::Setup;
 use super::supervise::supervise;
+use super::variables;
 use super::verdict::{self, Evidence};
 use super::work::{Work, folder_fault};
-use super::{RunOptions, variables};
 use crate::context::Context;
-use crate::gateway::{Gateway, Script, Upstream};
-use crate::result::{ErrorKind, RunError, SandboxReport};
+use crate::gateway::Gateway;
+use crate::result::{ErrorKind, RunError};
 use crate::run_folder::RunFolder;
-use crate::sandbox::{Sandbox, layout};
-use crate::workspace::{self, Copied, Fetched, Guarded, Settled, WorkspaceError};
+use crate::sandbox::{Cleanup, Sandbox};
+use crate::workspace::{self, Copied, Fetched, Settled, WorkspaceError};
 use crate::{ConfigError, Progress, RunResult};
 
 /// A request that has passed every check.
 pub(super) struct Job {
     context: Context,
-    options: RunOptions,
-    workspace: Option<PathBuf>,
-    credentials: Credentials,
-    upstream: Option<Upstream>,
+    request: Request,
     folder: Arc<RunFolder>,
     began: Instant,
     result: RunResult,
 }
 
 impl Job {
-    pub(super) fn prepare(context: &Context, options: RunOptions) -> Result<Self, ConfigError> {
-        options.validate()?;
-        let environment = &context.environment;
-        let workspace = options.workspace.resolve(environment)?;
-        let credentials =
-            Credentials::gather(environment, variables::gather(&options, environment)?);
-        let upstream = match &options.script {
-            Some(path) => Some(Upstream::Script(Script::load(path)?)),
-            None => credentials.provider(environment)?.map(Box::new).map(Upstream::Provider),
-        };
+    pub(super) fn new(context: &Context, request: Request) -> Result<Self, ConfigError> {
         let mut result = RunResult::begin();
-        result.scripted = options.script.is_some();
-        let folder = RunFolder::new(
-            environment,
-            options.out.as_deref(),
-            &result.run_id,
-            credentials.scrubber.clone(),
-        )?;
-        let (context, folder) = (context.clone(), Arc::new(folder));
-        Ok(Self {
-            context,
-            options,
-            workspace,
-            credentials,
-            upstream,
-            folder,
-            began: Instant::now(),
-            result,
-        })
-    }
-
-    pub(super) fn has_model(&self) -> bool {
-        self.upstream.is_some()
+        result.scripted = request.options.script.is_some();
+        let (out, scrubber) =
+            (request.options.out.as_deref(), request.credentials.scrubber.clone());
+        let folder = Arc::new(RunFolder::new(&context.environment, out, &result.run_id, scrubber)?);
+        Ok(Self { context: context.clone(), request, folder, began: Instant::now(), result })
     }
 
     pub(super) fn credentials(&self) -> &Credentials {
-        &self.credentials
+        &self.request.credentials
     }
 
     pub(super) fn folder(&self) -> &Arc<RunFolder> {
@@ -104,26 +78,38 @@ impl Job {
         work: &mut impl Work,
         cancel: &CancellationToken,
     ) -> Result<(), RunError> {
+        self.warn(self.request.spec.warnings.clone());
         let package = work.package();
-        let starting = Sandbox::start(&self.context, &self.options.sandbox, package.as_ref());
+        let starting = Sandbox::start(&self.context, &self.request.spec, package.as_ref());
         let started = cancel.run_until_cancelled(starting).await;
         (self.context.on_progress)(Progress::Done);
         let sandbox = started.ok_or_else(verdict::cancelled)??;
-        self.result.sandbox = Some(SandboxReport {
-            image: sandbox.image().into(),
-            limits: sandbox.report().limits,
-            usage: Default::default(),
-        });
+        self.warn(sandbox.warnings().to_vec());
+        self.result.sandbox = Some(sandbox.summary());
 
-        let fetched = self.use_sandbox(&sandbox, work, cancel).await;
-        let settling = async {
-            let settling =
-                fetched?.map(|fetched| fetched.settle(self.options.read_only, self.folder.clone()));
-            Ok::<_, RunError>(OptionFuture::from(settling).await)
+        let fetched = self.use_sandbox(&sandbox, work, cancel).await.unwrap_or_else(|error| {
+            self.result.cut_short(error);
+            None
+        });
+        let read_only = self.request.options.read_only == Some(true);
+        let settling =
+            OptionFuture::from(fetched.map(|it| it.settle(read_only, self.folder.clone())));
+        let (ended, settled) = if self.request.spec.cleanup() == Cleanup::OnSuccess {
+            // Work that could not be written back is most worth keeping.
+            let settled = settling.await;
+            let succeeded =
+                self.result.error.is_none() && settled.as_ref().is_none_or(|it| it.fault.is_none());
+            (sandbox.end(succeeded).await, settled)
+        } else {
+            tokio::join!(sandbox.end(true), settling)
         };
-        let (closed, settled) = tokio::join!(sandbox.close(), settling);
-        self.result.warnings.extend(closed.err().map(|error| error.to_string()));
-        if let Some(Settled { report, fault, warnings }) = settled? {
+        match ended {
+            Ok(kept) => {
+                self.result.sandbox.iter_mut().for_each(|sandbox| sandbox.kept.clone_from(&kept))
+            }
+            Err(error) => self.result.warnings.push(error.to_string()),
+        }
+        if let Some(Settled { report, fault, warnings }) = settled {
             self.result.workspace = Some(report);
             self.result.warnings.extend(warnings);
             fault
@@ -133,6 +119,14 @@ impl Job {
         Ok(())
     }
 
+    /// These are told at once too, while there is time to stop.
+    fn warn(&mut self, warnings: Vec<String>) {
+        for warning in warnings {
+            (self.context.on_progress)(Progress::Warning(warning.clone()));
+            self.result.warnings.push(warning);
+        }
+    }
+
     /// Everything that needs the container. The files are collected however the process ended.
     async fn use_sandbox(
         &mut self,
@@ -140,62 +134,74 @@ impl Job {
         work: &mut impl Work,
         cancel: &CancellationToken,
     ) -> Result<Option<Fetched>, RunError> {
-        let copied = match cancel
-            .run_until_cancelled(self.copy_in(sandbox))
-            .await
-            .ok_or_else(verdict::cancelled)?
-        {
-            Ok(copied) => copied,
-            Err(error) => return Err(workspace_fault(sandbox, error).await),
+        let package = work.package();
+        let preparing = async {
+            let copied = self.copy_in(sandbox).await?;
+            let setup = self.set_up(sandbox).await?;
+            OptionFuture::from(package.as_ref().map(|agent| sandbox.admit(agent)))
+                .await
+                .transpose()?;
+            Ok::<_, RunError>((copied, setup))
         };
-        self.result.workspace = copied.as_ref().map(Copied::report);
+        let (copied, _setup) =
+            cancel.run_until_cancelled(preparing).await.ok_or_else(verdict::cancelled)??;
 
         match self.execute(sandbox, work, cancel).await {
             Ok(()) => {}
+            Err(client::Error::SpawnFailed { reason: SpawnFailure::Directory, message }) => {
+                return Err(RunError::new(
+                    ErrorKind::Setup,
+                    format_args!("{message}; check --workdir"),
+                ));
+            }
             Err(client::Error::SpawnFailed { reason, message }) => {
                 return Err(work.not_started(reason, &message));
             }
             Err(error) => return Err(sandbox.explain(error).await.into()),
         }
         let Some(copied) = copied else { return Ok(None) };
-        match copied.fetch(sandbox.client()).await {
+        match copied.fetch(sandbox).await {
             Ok(fetched) => Ok(Some(fetched)),
             Err(error) => Err(workspace_fault(sandbox, error).await),
         }
     }
 
-    async fn copy_in(&self, sandbox: &Sandbox) -> Result<Option<Copied>, WorkspaceError> {
-        let Some(root) = &self.workspace else { return Ok(None) };
-        let environment = &self.context.environment;
-        let own_folders = [environment.cache_dir(), environment.state_dir()].into_iter().flatten();
-        // The file itself may be a link, which is guarded too.
-        let in_real_folder = |file: &PathBuf| {
-            Some(
-                std::path::absolute(file)
-                    .ok()?
-                    .parent()?
-                    .canonicalize()
-                    .ok()?
-                    .join(file.file_name()?),
-            )
+    async fn copy_in(&mut self, sandbox: &Sandbox) -> Result<Option<Copied>, RunError> {
+        let Some((root, guarded)) = self.request.copy.take() else { return Ok(None) };
+        match workspace::copy_in(&self.context, sandbox, &root, guarded).await {
+            Ok(copied) => {
+                self.result.workspace = Some(copied.report());
+                Ok(Some(copied))
+            }
+            Err(error) => Err(workspace_fault(sandbox, error).await),
+        }
+    }
+
+    async fn set_up(&self, sandbox: &Sandbox) -> Result<Option<Setup>, RunError> {
+        let Request { options, credentials, .. } = &self.request;
+        let Some(commands) = options.setup.as_ref().filter(|commands| !commands.is_empty()) else {
+            return Ok(None);
         };
-        let env_files = &self.options.env_files;
-        let guarded = Guarded {
-            keys: self.credentials.model_keys.clone(),
-            distinctive_keys: self.credentials.distinctive_model_keys.clone(),
-            own_folders: own_folders
-                .map(|folder| folder.canonicalize().unwrap_or(folder))
-                .collect(),
-            settings: self
-                .options
-                .script
-                .iter()
-                .chain(env_files)
-                .filter_map(in_real_folder)
-                .collect(),
-            env_files: env_files.iter().filter_map(|file| file.canonicalize().ok()).collect(),
-        };
-        workspace::copy_in(&self.context, sandbox.client(), root, guarded).await.map(Some)
+        let mut env = BTreeMap::from([variables::git_author()]);
+        env.extend(
+            credentials
+                .for_sandbox(None)
+                .filter(|(name, _)| !variables::is_from_a_file(options, name)),
+        );
+        let mut setup = Setup::new(&self.folder)?;
+        for command in commands {
+            let shown = credentials.scrubber.text(command);
+            setup
+                .run(
+                    &self.context,
+                    sandbox,
+                    (credentials.conceal(command), &shown),
+                    env.clone(),
+                    options.time_limit(),
+                )
+                .await?;
+        }
+        Ok(Some(setup))
     }
 
     async fn execute(
@@ -204,29 +210,29 @@ impl Job {
         work: &mut impl Work,
         cancel: &CancellationToken,
     ) -> Result<(), client::Error> {
-        let client = sandbox.client();
-        let gateway = match self.upstream.take() {
-            Some(upstream) => {
-                Some(Gateway::open(client, upstream, self.credentials.placeholder.clone()).await?)
-            }
-            None => None,
-        };
+        let (client, Request { options, credentials, upstream, .. }) =
+            (sandbox.client(), &mut self.request);
+        let opening = upstream
+            .take()
+            .map(|upstream| Gateway::open(client, upstream, credentials.placeholder.clone()));
+        let gateway = OptionFuture::from(opening).await.transpose()?;
         let endpoint = gateway.as_ref().map(Gateway::endpoint);
-        let mut spawn = work.spawn(endpoint);
-        spawn.cwd.get_or_insert_with(|| layout::WORKSPACE.into());
-        // Git's last resort for an author. The user's global configuration is not in the sandbox.
-        spawn.env.entry("EMAIL".into()).or_insert_with(|| "agent@cofferdam.invalid".into());
-        spawn.env.extend(self.credentials.for_sandbox(endpoint));
+        let mut spawn = work.spawn(sandbox.layout(), endpoint);
+        spawn.cwd.get_or_insert_with(|| sandbox.layout().workdir.clone());
+        spawn.env.extend([variables::git_author()]);
+        // Over the agent's defaults.
+        spawn.env.extend(sandbox.passed_on().iter().cloned());
+        spawn.env.extend(credentials.for_sandbox(endpoint));
+        variables::spare_loopback(&mut spawn.env);
 
-        let ending =
-            supervise(client, client.spawn(spawn).await?, work, &self.options, cancel).await?;
+        let ending = supervise(client, client.spawn(spawn).await?, work, options, cancel).await?;
         let provider_fault = gateway.and_then(Gateway::close);
-        let report = client.inspect().await?;
-        self.result.sandbox.iter_mut().for_each(|sandbox| sandbox.usage = report.usage);
+        let (limits, usage) = (sandbox.report().limits, sandbox.inspect().await?.usage);
+        self.result.sandbox.iter_mut().for_each(|sandbox| sandbox.usage = usage);
         verdict::decide(
-            Evidence { ending, sandbox: &report, provider_fault },
+            Evidence { ending, limits, usage, provider_fault },
             work,
-            &self.options,
+            options,
             &mut self.result,
         );
         Ok(())
@@ -241,7 +247,9 @@ impl Job {
         result.ended_at = format_rfc3339_millis(SystemTime::now()).to_string();
         result.duration_s = self.began.elapsed().as_secs_f64();
         result.run_dir = self.folder.path().map(PathBuf::from);
-        result.texts_from_outside().for_each(|text| self.credentials.scrubber.in_place(text));
+        result
+            .texts_from_outside()
+            .for_each(|text| self.request.credentials.scrubber.in_place(text));
         if result.run_dir.is_some()
             && let Err(error) = self.folder.save(result)
         {

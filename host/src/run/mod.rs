@@ -2,12 +2,17 @@
 
 mod agent_work;
 mod command_work;
+mod config;
 mod credentials;
+mod doctor;
 mod env_file;
 mod job;
 mod lines;
 mod options;
+mod request;
+mod setup;
 mod supervise;
+mod upkeep;
 mod variables;
 mod verdict;
 mod work;
@@ -23,13 +28,16 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::agent::{Agent, Task};
 use crate::context::Context;
 use crate::result::{ErrorKind, RunError};
-use crate::sandbox::{self, ContainerInfo, Removed, Sandbox, SandboxError, SandboxOptions};
+use crate::sandbox::{Sandbox, SandboxError, SandboxOptions, Spec};
+use crate::secret_files::SecretFiles;
 use crate::{ConfigError, Environment, Message, Progress, RunResult};
 use agent_work::AgentWork;
 use command_work::CommandWork;
 pub use command_work::Stdio;
+pub use config::Config;
 use job::Job;
 pub use options::RunOptions;
+use request::Request;
 
 /// Messages that may wait for a slow reader. Beyond these the agent waits too.
 const QUEUED_MESSAGES: usize = 16;
@@ -38,12 +46,19 @@ const QUEUED_MESSAGES: usize = 16;
 #[derive(Clone)]
 pub struct Runner {
     context: Context,
+    defaults: Arc<RunOptions>,
 }
 
 impl Runner {
     /// A runner that takes its keys, engine and folders from this environment.
     pub fn new(environment: Environment) -> Self {
-        Self { context: Context::new(environment) }
+        Self { context: Context::new(environment), defaults: Arc::default() }
+    }
+
+    /// Sets the options that each run's own go [over](RunOptions::over), such as a [`Config`]'s.
+    #[must_use]
+    pub fn with_defaults(self, defaults: RunOptions) -> Self {
+        Self { defaults: Arc::new(defaults), ..self }
     }
 
     /// Is told of slow steps before a run starts, such as building an image.
@@ -73,10 +88,11 @@ impl Runner {
                 reason: "it must be a model's name".into(),
             });
         }
-        let job = Job::prepare(&self.context, options)?;
-        if !job.has_model() {
+        let request = self.request(options)?;
+        if request.upstream.is_none() {
             return Err(ConfigError::MissingKey);
         }
+        let job = Job::new(&self.context, request)?;
         let session = agent
             .prepare(&Task { prompt: job.credentials().conceal(&task.prompt), ..task.clone() })?;
         job.folder().claim()?;
@@ -98,8 +114,9 @@ impl Runner {
                 reason: "it needs a program, and can hold no NUL".into(),
             });
         }
-        let keeps_logs = options.out.is_some();
-        let job = Job::prepare(&self.context, options)?;
+        let request = self.request(options)?;
+        let keeps_logs = request.options.out.is_some();
+        let job = Job::new(&self.context, request)?;
         if keeps_logs {
             job.folder().claim()?;
         }
@@ -110,19 +127,13 @@ impl Runner {
 
     /// Starts a bare sandbox, with no workspace and no gateway, to drive through its client.
     pub async fn sandbox(&self, options: &SandboxOptions) -> Result<Sandbox, SandboxError> {
-        options.validate()?;
-        Sandbox::start(&self.context, options, None).await
+        let spec = Spec::new(options.clone(), &self.defaults.sandbox, None, SecretFiles::none())?;
+        spec.warnings.iter().cloned().map(Progress::Warning).for_each(&*self.context.on_progress);
+        Sandbox::start(&self.context, &spec, None).await
     }
 
-    /// Cofferdam's containers on the engine, whichever process or machine made them.
-    pub async fn containers(&self) -> Result<Vec<ContainerInfo>, SandboxError> {
-        sandbox::containers(&self.context.environment).await
-    }
-
-    /// Removes what dead processes left on the engine. A runner's first sandbox also starts this,
-    /// in the background.
-    pub async fn remove_abandoned(&self) -> Result<Removed, SandboxError> {
-        sandbox::remove_abandoned(&self.context.environment).await
+    fn request(&self, options: RunOptions) -> Result<Request, ConfigError> {
+        Request::new(&self.context.environment, options, &self.defaults)
     }
 }
 

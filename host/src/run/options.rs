@@ -1,71 +1,153 @@
-//! What a run is asked to be, whether of an agent or a command.
+//! What a run is asked to be, whether of an agent or a command. Each field is a flag and a key of
+//! `cofferdam.toml`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::sandbox::SandboxOptions;
-use crate::{ConfigError, Secret, Workspace};
+use clap::Args;
+use schemars::JsonSchema;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
-/// Start from `RunOptions::default()` and set fields.
-#[derive(Debug, Clone)]
+use crate::sandbox::SandboxOptions;
+use crate::{ConfigError, Secret, Workspace, value};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// Start from `RunOptions::default()` and set fields. One that is `None` has the runner's default.
+#[derive(Debug, Clone, Default, Args, Deserialize, JsonSchema)]
+#[command(about = None, long_about = None)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct RunOptions {
+    /// The folder to work on, or none (default: the current one)
+    #[arg(long, value_name = "DIR|none", help_heading = "Workspace")]
+    #[schemars(with = "Option<String>")]
+    pub workspace: Option<Workspace>,
+    /// Change nothing in the folder: save a patch, or with --bind mount it read-only
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, help_heading = "Workspace")]
+    pub read_only: Option<bool>,
+    /// Mount the folder in place of copying it. Nothing filters what is written
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, help_heading = "Workspace")]
+    pub bind: Option<bool>,
     /// The image, privileges and limits.
+    #[command(flatten)]
+    #[serde(flatten)]
     pub sandbox: SandboxOptions,
-    /// The folder to work on.
-    pub workspace: Workspace,
-    /// Writes nothing back, and saves the changes as a patch.
-    pub read_only: bool,
-    /// Files of variables, each over the one before. One inside the workspace is not copied in.
-    pub env_files: Vec<PathBuf>,
-    /// Variables to pass on from the runner's environment, over those of the files.
-    pub forward_env: Vec<String>,
-    /// Variables to leave out, whichever of these sets them.
-    pub unset_env: Vec<String>,
-    /// Variables for the process, over those above. A model key here goes to the gateway in its place.
-    pub env: BTreeMap<String, Secret>,
-    /// A file of replies that answers in the model's place.
-    pub script: Option<PathBuf>,
-    /// How long the process may run: 1 hour by default. Set-up and write-back do not count.
-    pub timeout: Duration,
-    /// How long it may print nothing. No limit by default.
+    /// A shell command to run in the sandbox first. Repeatable
+    #[arg(long, value_name = "COMMAND", help_heading = "Sandbox")]
+    pub setup: Option<Vec<String>>,
+    /// Stop after this long, such as 30s or 10m (default: 1h)
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, help_heading = "Sandbox")]
+    #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "Option<String>")]
+    pub timeout: Option<Duration>,
+    /// Stop after this long without output (default: no limit)
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, help_heading = "Sandbox")]
+    #[serde(deserialize_with = "value::duration")]
+    #[schemars(with = "Option<String>")]
     pub idle_timeout: Option<Duration>,
-    /// The run folder, new or empty. By default, a new one under the user's state directory.
+    /// Read variables from a file, as Docker or dotenv would. Repeatable
+    #[arg(long = "env-file", value_name = "FILE", help_heading = "Credentials")]
+    pub env_files: Option<Vec<PathBuf>>,
+    /// Pass one of your variables on. Repeatable
+    #[arg(long, value_name = "KEY", help_heading = "Credentials")]
+    pub forward_env: Option<Vec<String>>,
+    /// Leave out a variable that a file, a flag or a default sets. Repeatable
+    #[arg(long, value_name = "KEY", help_heading = "Credentials")]
+    pub unset_env: Vec<String>,
+    /// Variables for the process, over forwarded ones and files. A model key goes to the gateway.
+    #[arg(skip)]
+    #[serde(deserialize_with = "variables")]
+    #[schemars(schema_with = "variables_schema")]
+    pub env: BTreeMap<String, Secret>,
+    /// Answer from this file of replies in the model's place. Needs no key
+    #[arg(long, value_name = "FILE", help_heading = "Gateway")]
+    pub script: Option<PathBuf>,
+    /// The run folder, new or empty (default: a new one under ~/.local/state/cofferdam/runs)
+    #[arg(long, value_name = "DIR", help_heading = "Output")]
+    #[serde(skip)]
     pub out: Option<PathBuf>,
-}
-
-impl Default for RunOptions {
-    fn default() -> Self {
-        Self {
-            sandbox: SandboxOptions::default(),
-            workspace: Workspace::default(),
-            read_only: false,
-            env_files: Vec::new(),
-            forward_env: Vec::new(),
-            unset_env: Vec::new(),
-            env: BTreeMap::new(),
-            script: None,
-            timeout: Duration::from_secs(3600),
-            idle_timeout: None,
-            out: None,
-        }
-    }
+    /// The file that these were read from.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub(super) origin: Option<PathBuf>,
 }
 
 impl RunOptions {
+    /// These options, with `defaults` for what they leave open. A value or a list replaces the
+    /// default. Variables merge by name.
+    #[must_use]
+    pub fn over(self, defaults: &Self) -> Self {
+        let mut defaults = defaults.clone();
+        let forwards = |name: &String| self.forward_env.iter().flatten().any(|it| it == name);
+        defaults.env.retain(|name, _| !forwards(name));
+        defaults.unset_env.retain(|name| !forwards(name) && !self.env.contains_key(name));
+        Self {
+            workspace: self.workspace.or(defaults.workspace),
+            read_only: self.read_only.or(defaults.read_only),
+            bind: self.bind.or(defaults.bind),
+            sandbox: self.sandbox.over(&defaults.sandbox),
+            setup: self.setup.or(defaults.setup),
+            timeout: self.timeout.or(defaults.timeout),
+            idle_timeout: self.idle_timeout.or(defaults.idle_timeout),
+            env_files: self.env_files.or(defaults.env_files),
+            forward_env: self.forward_env.or(defaults.forward_env),
+            unset_env: [defaults.unset_env, self.unset_env].concat(),
+            env: defaults.env.into_iter().chain(self.env).collect(),
+            script: self.script.or(defaults.script),
+            out: self.out.or(defaults.out),
+            origin: self.origin.or(defaults.origin),
+        }
+    }
+
+    pub(super) fn time_limit(&self) -> Duration {
+        self.timeout.unwrap_or(DEFAULT_TIMEOUT)
+    }
+
+    /// The files that a later run would obey.
+    pub(super) fn steering_files(&self) -> Vec<PathBuf> {
+        let build =
+            self.sandbox.dockerfile.iter().flat_map(|file| {
+                [file.clone()].into_iter().chain(crate::sandbox::ignore_files(file))
+            });
+        let named = self.origin.iter().chain(&self.script).chain(self.env_files.iter().flatten());
+        named.cloned().chain(build).collect()
+    }
+
     pub(super) fn validate(&self) -> Result<(), ConfigError> {
-        self.sandbox.validate()?;
+        let refuse =
+            |option, reason: &str| Err(ConfigError::Option { option, reason: reason.into() });
         for (option, limit) in
-            [("the timeout", Some(self.timeout)), ("the idle timeout", self.idle_timeout)]
+            [("the timeout", self.timeout), ("the idle timeout", self.idle_timeout)]
         {
             if limit.is_some_and(|limit| limit.is_zero()) {
-                return Err(ConfigError::Option {
-                    option,
-                    reason: "it must be longer than zero".into(),
-                });
+                return refuse(option, "it must be longer than zero");
             }
+        }
+        if self.setup.iter().flatten().any(|command| command.contains('\0')) {
+            return refuse("a setup command", "it can hold no NUL");
         }
         Ok(())
     }
+}
+
+/// Serde's own errors would quote a value.
+fn variables<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<String, Secret>, D::Error> {
+    let Value::Object(table) = Value::deserialize(input)? else {
+        return Err(D::Error::custom("expected a table, as in env = { MODE = \"test\" }"));
+    };
+    let variable = |(name, value): (String, Value)| match value {
+        Value::String(text) => Ok((name, text.into())),
+        // `3.10` would become `3.1`, and `false` may be meant to unset.
+        Value::Number(number) if !number.is_f64() => Ok((name, number.to_string().into())),
+        _ => Err(D::Error::custom(format_args!("put the value of {name} in quotes"))),
+    };
+    table.into_iter().map(variable).collect()
+}
+
+fn variables_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({ "type": "object", "additionalProperties": { "type": ["string", "integer"] } })
 }

@@ -63,7 +63,7 @@ pub(super) async fn supervise(
         let mut interrupted = pin!(async {
             tokio::select! {
                 () = cancel.cancelled() => Stop::Cancelled,
-                () = sleep(options.timeout) => Stop::Timeout,
+                () = sleep(options.time_limit()) => Stop::Timeout,
             }
         });
         let mut stop = tokio::select! {

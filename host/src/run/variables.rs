@@ -14,7 +14,7 @@ pub(super) fn gather(
     environment: &Environment,
 ) -> Result<BTreeMap<String, Secret>, ConfigError> {
     let mut variables = BTreeMap::new();
-    for path in &options.env_files {
+    for path in options.env_files.iter().flatten() {
         for (name, value) in env_file::read(path)? {
             // As in Docker, a bare name that the host does not have is passed over.
             if let Some(value) = value.or_else(|| environment.get(&name).map(Secret::from)) {
@@ -22,11 +22,13 @@ pub(super) fn gather(
             }
         }
     }
-    for name in &options.forward_env {
-        let value = environment.get(name).ok_or_else(|| {
-            refuse(name, "it is not set here: export it, or pass --env KEY=VALUE")
-        })?;
-        variables.insert(name.clone(), value.into());
+    for name in options
+        .forward_env
+        .iter()
+        .flatten()
+        .filter(|name| !options.unset_env.contains(name) && !options.env.contains_key(*name))
+    {
+        variables.insert(name.clone(), environment.require(name)?.into());
     }
     variables.extend(options.env.clone());
     variables.retain(|name, _| !options.unset_env.contains(name));
@@ -34,19 +36,45 @@ pub(super) fn gather(
     Ok(variables)
 }
 
-fn check(name: &str, value: &str) -> Result<(), ConfigError> {
-    if name.is_empty() || name.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control()) {
-        Err(refuse(name, "a name is not empty, and holds no '=', space or control character"))
-    } else if value.contains('\0') {
-        Err(refuse(name, "its value holds a NUL"))
-    } else if name.len() + value.len() + 2 > MAX_VARIABLE_BYTES {
-        Err(refuse(name, "it is over Linux's limit of 128 KiB"))
-    } else {
-        Ok(())
+/// Such a variable is for the agent's process alone.
+pub(super) fn is_from_a_file(options: &RunOptions, name: &String) -> bool {
+    !options.env.contains_key(name) && !options.forward_env.iter().flatten().any(|it| it == name)
+}
+
+/// Git's last resort for an author. The user's global configuration is not in a container.
+pub(super) fn git_author() -> (String, String) {
+    ("EMAIL".into(), "agent@cofferdam.invalid".into())
+}
+
+/// Keeps a proxy that the user has passed on from taking the gateway's traffic.
+pub(super) fn spare_loopback(env: &mut BTreeMap<String, String>) {
+    let is_proxy = |name: &String| {
+        ["http_proxy", "https_proxy", "all_proxy"].contains(&name.to_lowercase().as_str())
+    };
+    if env.keys().any(is_proxy) {
+        let others = env.get("no_proxy").or(env.get("NO_PROXY")).filter(|list| !list.is_empty());
+        let list = match others {
+            Some(all) if all == "*" => all.clone(),
+            others => format!(
+                "127.0.0.1,localhost{}",
+                others.map(|list| format!(",{list}")).unwrap_or_default()
+            ),
+        };
+        env.extend(["no_proxy", "NO_PROXY"].map(|name| (name.into(), list.clone())));
     }
 }
 
-fn refuse(name: &str, reason: &'static str) -> ConfigError {
-    // What follows a stray `=` may be the value.
-    ConfigError::Variable { name: name.split('=').next().unwrap_or_default().into(), reason }
+fn check(name: &str, value: &str) -> Result<(), ConfigError> {
+    if name.is_empty() || name.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control()) {
+        Err(ConfigError::variable(
+            name,
+            "a name is not empty, and holds no '=', space or control character",
+        ))
+    } else if value.contains('\0') {
+        Err(ConfigError::variable(name, "its value holds a NUL"))
+    } else if name.len() + value.len() + 2 > MAX_VARIABLE_BYTES {
+        Err(ConfigError::variable(name, "it is over Linux's limit of 128 KiB"))
+    } else {
+        Ok(())
+    }
 }

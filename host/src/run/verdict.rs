@@ -1,6 +1,6 @@
 //! Why a run that was seen to its end did not succeed. The one place where causes are ranked.
 
-use cofferdam_protocol::{ExitStatus, Report};
+use cofferdam_protocol::{ExitStatus, Limits, Usage};
 use humantime::format_duration;
 
 use super::RunOptions;
@@ -11,9 +11,10 @@ use crate::{RunResult, text};
 
 const SIGKILL: u8 = 9;
 
-pub(super) struct Evidence<'a> {
+pub(super) struct Evidence {
     pub(super) ending: Ending,
-    pub(super) sandbox: &'a Report,
+    pub(super) limits: Limits,
+    pub(super) usage: Usage,
     /// How the provider failed the last request, if it did.
     pub(super) provider_fault: Option<String>,
 }
@@ -24,14 +25,14 @@ pub(super) fn cancelled() -> RunError {
 
 /// Records how the process ended.
 pub(super) fn decide(
-    evidence: Evidence<'_>,
+    evidence: Evidence,
     work: &impl Work,
     options: &RunOptions,
     result: &mut RunResult,
 ) {
-    let Evidence { ending: Ending { exit, stop }, sandbox, provider_fault } = evidence;
-    let kills = sandbox.usage.oom_kills.unwrap_or(0);
-    let limit = text::size(sandbox.limits.memory_bytes.unwrap_or(options.sandbox.memory_bytes));
+    let Evidence { ending: Ending { exit, stop }, limits, usage, provider_fault } = evidence;
+    let kills = usage.oom_kills.unwrap_or(0);
+    let limit = limits.memory_bytes.map_or("the engine's machine".into(), text::size);
     let killed = format!(
         "the kernel killed {kills} {} at the memory limit of {limit}",
         if kills == 1 { "process" } else { "processes" }
@@ -42,8 +43,7 @@ pub(super) fn decide(
         result.warnings.push(format!("{killed}; raise it with --memory"));
     }
 
-    if sandbox.usage.refused_forks.is_some_and(|count| count > 0) {
-        let limit = options.sandbox.pids;
+    if let (Some(1..), Some(limit)) = (usage.refused_forks, limits.pids) {
         result.warnings.push(format!("some processes or threads could not start at the limit of {limit}; raise it with --pids"));
     }
 
@@ -60,7 +60,7 @@ pub(super) fn decide(
         Some(Stop::Output(error)) => Err(error),
         Some(Stop::Timeout) => Err(RunError::new(
             ErrorKind::Timeout,
-            format_args!("timed out after {}", format_duration(options.timeout)),
+            format_args!("timed out after {}", format_duration(options.time_limit())),
         )),
         Some(Stop::Idle(limit)) => {
             let after =

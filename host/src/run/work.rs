@@ -8,6 +8,7 @@ use crate::RunResult;
 use crate::gateway::Endpoint;
 use crate::package::Package;
 use crate::result::{ErrorKind, RunError};
+use crate::sandbox::layout::Layout;
 
 /// How much of a pipe is taken at a time.
 pub(super) const READ_BYTES: usize = 128 << 10;
@@ -15,7 +16,7 @@ pub(super) const READ_BYTES: usize = 128 << 10;
 pub(super) trait Work: Send + 'static {
     fn package(&self) -> Option<Package>;
 
-    fn spawn(&mut self, gateway: Option<&Endpoint>) -> Spawn;
+    fn spawn(&mut self, layout: &Layout, gateway: Option<&Endpoint>) -> Spawn;
 
     /// Moves input and output until the output ends. A lost bridge just ends it: the caller has
     /// its own way to learn of that. It may be dropped at any point.

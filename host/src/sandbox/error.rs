@@ -1,6 +1,7 @@
 //! Why a sandbox could not start, or was lost.
 
 use std::io;
+use std::path::PathBuf;
 
 use crate::ConfigError;
 use crate::package::PackageError;
@@ -33,7 +34,7 @@ pub enum SandboxError {
     },
     /// The image is not on the engine and could not be pulled.
     #[error(
-        "the image {image} is not on the engine and cannot be pulled: {reason}; check its name, or pull or build it first"
+        "the image {image} is not on the engine and cannot be pulled: {reason}; check its name and `docker login`, or build it first"
     )]
     MissingImage {
         /// The image.
@@ -41,26 +42,49 @@ pub enum SandboxError {
         /// What the engine said.
         reason: String,
     },
-    /// A default image could not be built.
-    #[error("cannot build the image {image}: {reason}; fix that, or pass --image")]
+    /// An image could not be built.
+    #[error("cannot build {image}: {reason}")]
     Build {
-        /// The image.
+        /// The image, or its Dockerfile.
         image: String,
         /// The failing step and its last words.
         reason: String,
     },
     /// The embedded bridge cannot run in the image.
     #[error(
-        "the image {image} is for {found}, and this cofferdam carries a bridge for linux/{needed} only"
+        "the image {image} is for {found}, and this cofferdam carries a bridge for {carried} only: use another image, or build cofferdam with the musl target of that processor installed"
     )]
     Platform {
         /// The image.
         image: String,
         /// Its system and processor.
         found: String,
-        /// The bridge's processor.
-        needed: &'static str,
+        /// The systems that there is a bridge for.
+        carried: String,
     },
+    /// The image does not have the user that was asked for.
+    #[error(
+        "cannot run as that user in the image {image}: {reason}; pass --user with a numeric id"
+    )]
+    User {
+        /// The image.
+        image: String,
+        /// What is missing.
+        reason: String,
+    },
+    /// The sandbox lacks something that the agent needs. No model was called.
+    #[error(
+        "{agent} cannot run here: {reason}; add that to the image, or use one such as debian:bookworm-slim"
+    )]
+    Unfit {
+        /// The agent.
+        agent: &'static str,
+        /// What is missing.
+        reason: String,
+    },
+    /// The engine has other files at a mount's source, or none.
+    #[error("the engine cannot see {}, so it cannot be mounted: the engine is remote, Cofferdam is in a container of its own, or the engine's user may not read it; leave out --bind and --mount, so that the workspace is copied", .0.display())]
+    Unseen(PathBuf),
     /// The agent could not be fetched.
     #[error(transparent)]
     Package(#[from] PackageError),
@@ -77,6 +101,19 @@ pub enum SandboxError {
         "the engine did not seal the container: {0}; check `docker info` for what it cannot enforce"
     )]
     NotSealed(String),
+    /// The engine accepted a limit and does not enforce it. Nothing was run.
+    #[error(
+        "the engine does not enforce {limits}, which a rootless one cannot do on cgroup v1; to run without on purpose, pass {flags}"
+    )]
+    NoLimit {
+        /// The limits.
+        limits: String,
+        /// The flags that lift them.
+        flags: String,
+    },
+    /// A local sandbox could not be set up or removed.
+    #[error("the local backend failed: {0}")]
+    Local(io::Error),
     /// The bridge went away, fell silent or broke the protocol.
     #[error("{0}")]
     Bridge(String),
@@ -90,13 +127,19 @@ impl From<SandboxError> for RunError {
         let kind = match error {
             SandboxError::NoEngine { .. }
             | SandboxError::Engine { .. }
-            | SandboxError::NotSealed(_) => ErrorKind::Engine,
+            | SandboxError::NotSealed(_)
+            | SandboxError::NoLimit { .. }
+            | SandboxError::Unseen(_) => ErrorKind::Engine,
             SandboxError::MissingImage { .. }
             | SandboxError::Build { .. }
-            | SandboxError::Platform { .. } => ErrorKind::Image,
+            | SandboxError::Platform { .. }
+            | SandboxError::User { .. }
+            | SandboxError::Unfit { .. } => ErrorKind::Image,
             SandboxError::Package(_) => ErrorKind::Package,
             SandboxError::Incompatible { .. } | SandboxError::Bridge(_) => ErrorKind::Bridge,
-            SandboxError::Options(_) | SandboxError::Cache(_) => ErrorKind::Host,
+            SandboxError::Options(_) | SandboxError::Cache(_) | SandboxError::Local(_) => {
+                ErrorKind::Host
+            }
         };
         Self::new(kind, error)
     }

@@ -1,10 +1,13 @@
-//! Where things are inside a sandbox. The Dockerfiles in `images/` keep to the same places.
+//! Where things are inside a container. The Dockerfiles in `images/` keep to the same places.
 
-/// The copy of the workspace, and every process's working directory.
+/// The workspace, unless the options put it elsewhere.
 pub const WORKSPACE: &str = "/workspace";
 
 /// The agent's home directory.
 pub const HOME: &str = "/home/agent";
+
+/// The folder of the bridge and the agents.
+pub const OWN_DIR: &str = "/opt/cofferdam";
 
 /// The bridge.
 pub const BRIDGE: &str = "/opt/cofferdam/bridge";
@@ -17,5 +20,31 @@ pub const HOSTNAME: &str = "sandbox";
 
 /// The folder that holds the files of the agent with this name.
 pub fn agent_dir(name: &str) -> String {
-    format!("/opt/cofferdam/agents/{name}")
+    format!("{OWN_DIR}/agents/{name}")
+}
+
+/// Where things are in one sandbox.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Layout {
+    /// The workspace.
+    pub workspace: String,
+    /// Where processes start.
+    pub workdir: String,
+    /// A folder for the agent's own state, which goes with the sandbox. In a container it is `HOME`.
+    pub state: String,
+    /// The folder of the agent's package. Empty if it has none.
+    pub agent: String,
+}
+
+impl Layout {
+    pub(super) fn new(workspace: String, state: String, agent: String) -> Self {
+        Self { workdir: workspace.clone(), workspace, state, agent }
+    }
+
+    pub(super) fn enter(&mut self, directory: &str) {
+        let path: std::path::PathBuf =
+            std::path::Path::new(&self.workspace).join(directory).components().collect();
+        self.workdir = path.display().to_string();
+    }
 }

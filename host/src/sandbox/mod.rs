@@ -1,79 +1,205 @@
-//! Where a bridge runs: a container that is sealed, checked from the inside, and always removed.
+//! Where a bridge runs: a container that is sealed, checked from the inside and removed at the end,
+//! or on request this machine.
 
 mod audit;
+mod bridge;
 mod docker;
 mod error;
+mod fitness;
+pub(crate) mod images;
 pub mod layout;
+mod local;
+mod mount;
 mod options;
 mod owner;
 mod registry;
+mod spec;
+mod user;
+
+use std::time::Duration;
 
 use cofferdam_protocol::client::{self, Client};
 use cofferdam_protocol::{Report, capability};
+use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::context::Context;
-use crate::package::{Architecture, Package};
+use crate::context::{Context, blocking};
+use crate::package::Package;
+use crate::result::SandboxReport;
+pub use bridge::{BRIDGE, for_architecture as bridge_for};
 use docker::Container;
-pub(crate) use docker::sweep::{containers, remove_abandoned};
+pub(crate) use docker::ignore_files;
+pub(crate) use docker::sweep::containers;
 pub use error::SandboxError;
-pub use options::{Profile, SandboxOptions};
+use layout::Layout;
+use local::Local;
+pub use mount::Mount;
+pub use options::{Backend, Cleanup, Profile, SandboxOptions};
 pub use owner::Owner;
-pub use registry::{ContainerInfo, Removed};
-
-/// The static bridge that this build of the host carries, for images and tools of your own.
-pub const BRIDGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/bridge"));
-
-const BRIDGE_HASH: &str = env!("COFFERDAM_BRIDGE_HASH");
-const BRIDGE_ARCHITECTURE: Architecture =
-    if cfg!(target_arch = "aarch64") { Architecture::Arm64 } else { Architecture::Amd64 };
+pub use registry::{ContainerInfo, Removal, Removed};
+pub(crate) use spec::{Bound, Spec};
+use spec::{ContainerSpec, Place};
+pub use user::User;
 
 /// An older bridge, baked into an image, will do if it has these.
 const NEEDED: [&str; 4] =
     [capability::PROCESS, capability::TREE, capability::TUNNEL, capability::INSPECT];
 
-/// A running container and the connection to its bridge.
+/// How long a bridge gets to say `bye`, and then to exit.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// From the bridge, and to it.
+type Streams = (Box<dyn AsyncRead + Send + Unpin>, Box<dyn AsyncWrite + Send + Unpin>);
+
+/// A running sandbox and the connection to its bridge.
 ///
-/// [`close`](Self::close) removes it. So does dropping it, which blocks until it is gone. If the
-/// process dies, the connection closes, the bridge exits and the engine removes it.
+/// [`close`](Self::close) ends it. So does dropping it, which blocks until the container is gone.
+/// If the process dies, the connection closes, the bridge exits and the engine removes it.
 pub struct Sandbox {
     client: Client,
-    container: Container,
-    image: String,
+    holder: Holder,
+    layout: Layout,
     report: Report,
+    cleanup: Cleanup,
+    facts: Facts,
+}
+
+enum Holder {
+    Container(Box<Container>),
+    Local(Box<Local>),
+}
+
+/// What is learnt while it starts.
+#[derive(Default)]
+struct Facts {
+    image: Option<String>,
+    has_agent_baked_in: bool,
+    hidden: Vec<String>,
+    warnings: Vec<String>,
+    /// The host's variables that a local bridge has.
+    passed_on: Vec<(String, String)>,
+    /// Held for as long as a kept container is open.
+    _lock: Option<std::fs::File>,
 }
 
 impl Sandbox {
     pub(crate) async fn start(
         context: &Context,
-        options: &SandboxOptions,
+        spec: &Spec,
         agent: Option<&Package>,
     ) -> Result<Self, SandboxError> {
-        let docker::Started { container, image, from_bridge, to_bridge } =
-            docker::start(context, options, agent).await?;
-        // Beside the run, which never waits for it. What it misses is for the next run, or `gc`.
-        context.swept.call_once(|| {
-            let environment = context.environment.clone();
-            tokio::spawn(async move { remove_abandoned(&environment).await });
-        });
+        let mut sandbox = match &spec.place {
+            Place::Container(container) => {
+                Self::in_container(context, container, agent, spec.heartbeat_timeout).await?
+            }
+            Place::Local(bound) => {
+                let (local, streams, layout) =
+                    Local::start(context, bound.as_deref(), agent).await?;
+                context.sweep_once(|context| {
+                    blocking(move || local::remove_abandoned(&context.environment))
+                });
+                let facts = Facts {
+                    passed_on: local::passed_on(&context.environment).collect(),
+                    ..Facts::default()
+                };
+                Self::greet(
+                    Holder::Local(Box::new(local)),
+                    streams,
+                    layout,
+                    facts,
+                    spec.heartbeat_timeout,
+                )
+                .await?
+            }
+        };
+        sandbox.layout.enter(&spec.workdir);
+        Ok(sandbox)
+    }
+
+    async fn in_container(
+        context: &Context,
+        spec: &ContainerSpec,
+        agent: Option<&Package>,
+        heartbeat: Duration,
+    ) -> Result<Self, SandboxError> {
+        let docker::Started {
+            container,
+            streams,
+            image,
+            account,
+            has_agent_baked_in,
+            hidden,
+            warnings,
+        } = docker::start(context, spec, agent).await?;
+        context.sweep_once(|context| async move { remove(&context, &Removal::default()).await });
+        let agent_dir = agent.map(|agent| layout::agent_dir(agent.name)).unwrap_or_default();
+        let layout = Layout::new(spec.workspace.clone(), account.home, agent_dir);
+        let facts =
+            Facts { image: Some(image), has_agent_baked_in, hidden, warnings, ..Facts::default() };
+        let mut sandbox =
+            Self::greet(Holder::Container(Box::new(container)), streams, layout, facts, heartbeat)
+                .await?;
+        if let Holder::Container(container) = &mut sandbox.holder {
+            let is_guest = audit::is_guest_kernel(spec, &sandbox.report);
+            if is_guest {
+                sandbox.report.limits = container.recorded_limits().await?;
+            }
+            audit::check(spec, account.uid, &sandbox.report)?;
+            if spec.cleanup != Cleanup::Always {
+                container.keep_if_dropped();
+            }
+        }
+        sandbox.cleanup = spec.cleanup;
+        Ok(sandbox)
+    }
+
+    pub(crate) async fn reopen(
+        context: &Context,
+        name: Option<&str>,
+    ) -> Result<Self, SandboxError> {
+        let kept = docker::reopen(context, name).await?;
+        let layout = Layout::new(kept.workspace, kept.home, String::new());
+        let facts = Facts { _lock: Some(kept.lock), ..Facts::default() };
+        let heartbeat = client::Options::default().heartbeat_timeout;
+        let sandbox = Self::greet(
+            Holder::Container(Box::new(kept.container)),
+            kept.streams,
+            layout,
+            facts,
+            heartbeat,
+        )
+        .await?;
+        Ok(Self { cleanup: Cleanup::Never, ..sandbox })
+    }
+
+    async fn greet(
+        holder: Holder,
+        (from_bridge, to_bridge): Streams,
+        layout: Layout,
+        facts: Facts,
+        heartbeat: Duration,
+    ) -> Result<Self, SandboxError> {
         let mut timeouts = client::Options::default();
-        timeouts.heartbeat_timeout = options.heartbeat_timeout;
+        timeouts.heartbeat_timeout = heartbeat;
         let greeting = async {
             let client = Client::connect(from_bridge, to_bridge, timeouts).await?;
             if let Some(missing) = NEEDED.iter().find(|needed| !client.supports(needed)) {
                 return Ok(Err(format!("the bridge lacks the capability {missing:?}")));
             }
-            Ok(Ok((client.inspect().await?, client)))
+            Ok(Ok((holder.inspect(&client).await?, client)))
+        };
+        let incompatible = |reason| SandboxError::Incompatible {
+            image: facts.image.clone().unwrap_or_default(),
+            reason,
         };
         let (report, client) = match greeting.await {
             Ok(Ok(greeted)) => greeted,
-            Ok(Err(reason)) => return Err(SandboxError::Incompatible { image, reason }),
+            Ok(Err(reason)) => return Err(incompatible(reason)),
             Err(error @ client::Error::Incompatible(_)) => {
-                return Err(SandboxError::Incompatible { image, reason: error.to_string() });
+                return Err(incompatible(error.to_string()));
             }
-            Err(error) => return Err(container.explain(error).await),
+            Err(error) => return Err(holder.explain(error).await),
         };
-        audit::check(options, &report)?;
-        Ok(Self { client, container, image, report })
+        Ok(Self { client, holder, layout, report, cleanup: Cleanup::Always, facts })
     }
 
     /// Runs processes, moves files and opens tunnels.
@@ -81,14 +207,17 @@ impl Sandbox {
         &self.client
     }
 
-    /// The container's name on the engine.
+    /// The container's name on the engine, or the local folder's.
     pub fn name(&self) -> &str {
-        self.container.name()
+        match &self.holder {
+            Holder::Container(container) => container.name(),
+            Holder::Local(local) => local.name(),
+        }
     }
 
-    /// The image that was asked for, or the default one.
-    pub fn image(&self) -> &str {
-        &self.image
+    /// Where things are inside it.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
     }
 
     /// What the bridge saw of its confinement when it started.
@@ -96,13 +225,96 @@ impl Sandbox {
         &self.report
     }
 
-    /// A client's error, with what the engine knows of why the bridge went.
-    pub async fn explain(&self, error: client::Error) -> SandboxError {
-        self.container.explain(error).await
+    /// What the user should know of how it was set up.
+    pub fn warnings(&self) -> &[String] {
+        &self.facts.warnings
     }
 
-    /// Kills every process, and returns once the container and its volumes are gone.
-    pub async fn close(self) -> Result<(), SandboxError> {
-        self.container.remove_after(async { self.client.shutdown().await.is_ok() }).await
+    pub(crate) fn passed_on(&self) -> &[(String, String)] {
+        &self.facts.passed_on
     }
+
+    pub(crate) fn summary(&self) -> SandboxReport {
+        SandboxReport {
+            backend: if matches!(self.holder, Holder::Local(_)) {
+                Backend::Local
+            } else {
+                Backend::Docker
+            },
+            image: self.facts.image.clone(),
+            uid: self.report.uid,
+            has_network: matches!(self.holder, Holder::Local(_))
+                || !self.report.interfaces.is_empty(),
+            hidden: self.facts.hidden.clone(),
+            kept: None,
+            limits: self.report.limits,
+            usage: Default::default(),
+        }
+    }
+
+    /// Its limits and use so far.
+    pub(crate) async fn inspect(&self) -> Result<Report, client::Error> {
+        self.holder.inspect(&self.client).await
+    }
+
+    /// A client's error, with what the engine knows of why the bridge went.
+    pub async fn explain(&self, error: client::Error) -> SandboxError {
+        self.holder.explain(error).await
+    }
+
+    /// Kills every process, and returns once the container and its volumes are gone, or with
+    /// [`Cleanup::Never`] once it has stopped.
+    pub async fn close(self) -> Result<(), SandboxError> {
+        self.end(true).await.map(drop)
+    }
+
+    /// Applies the cleanup policy. Gives the container's name if it is kept.
+    pub(crate) async fn end(self, succeeded: bool) -> Result<Option<String>, SandboxError> {
+        let keeps =
+            self.cleanup == Cleanup::Never || (self.cleanup == Cleanup::OnSuccess && !succeeded);
+        let name = self.name().to_owned();
+        let said_bye = matches!(
+            tokio::time::timeout(SHUTDOWN_TIMEOUT, self.client.shutdown()).await,
+            Ok(Ok(()))
+        );
+        match self.holder {
+            Holder::Container(container) if keeps => {
+                container.stop_after(said_bye).await.map(|()| Some(name))
+            }
+            Holder::Container(container) => container.remove_after(said_bye).await.map(|()| None),
+            Holder::Local(local) => local.end().await.map(|()| None),
+        }
+    }
+}
+
+impl Holder {
+    async fn inspect(&self, client: &Client) -> Result<Report, client::Error> {
+        let report = client.inspect().await?;
+        Ok(match self {
+            Self::Container(_) => report,
+            // A local bridge's cgroup is the user's, with whatever else runs in it.
+            Self::Local(_) => {
+                Report { limits: Default::default(), usage: Default::default(), ..report }
+            }
+        })
+    }
+
+    async fn explain(&self, error: client::Error) -> SandboxError {
+        match self {
+            Self::Container(container) => container.explain(error).await,
+            Self::Local(_) => SandboxError::Bridge(error.to_string()),
+        }
+    }
+}
+
+/// Removes what dead processes left, and whatever else is asked for.
+pub(crate) async fn remove(context: &Context, removal: &Removal) -> Result<Removed, SandboxError> {
+    let environment = context.environment.clone();
+    let folders = blocking(move || local::remove_abandoned(&environment)).await;
+    Ok(Removed { folders, ..docker::sweep::remove(&context.environment, removal).await? })
+}
+
+/// The engine in a line, or why it will not do.
+pub(crate) async fn describe_engine(context: &Context) -> Result<String, SandboxError> {
+    docker::describe_engine(context).await
 }

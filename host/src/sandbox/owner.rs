@@ -45,6 +45,20 @@ pub(super) fn labels() -> HashMap<String, String> {
     labels.into_iter().map(|(name, value)| (name.to_owned(), value.unwrap_or_default())).collect()
 }
 
+/// The same as one word, for a folder's name.
+pub(super) fn as_name() -> String {
+    let labels = labels();
+    [PID, STARTED, PLACE].map(|name| labels[name].as_str()).join("-")
+}
+
+pub(super) fn of_name(name: &str) -> Owner {
+    of(&[PID, STARTED, PLACE]
+        .into_iter()
+        .zip(name.split('-'))
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect())
+}
+
 pub(super) fn pid(labels: &HashMap<String, String>) -> Option<u32> {
     labels.get(PID)?.parse().ok()
 }

@@ -28,6 +28,8 @@ pub struct ContainerInfo {
     pub pid: Option<u32>,
     /// Whether that process still runs.
     pub owner: Owner,
+    /// Whether its cleanup policy lets it outlive that process.
+    pub may_be_kept: bool,
 }
 
 impl ContainerInfo {
@@ -36,14 +38,40 @@ impl ContainerInfo {
         created.elapsed().unwrap_or_default().as_secs()
     }
 
+    /// Whether it has stopped and waits for `cofferdam shell`.
+    pub fn is_kept(&self) -> bool {
+        self.may_be_kept && matches!(self.state.as_str(), "exited" | "stopped")
+    }
+
     /// An owner that cannot be seen gets the benefit of the doubt, unless its container never ran.
     pub(super) fn is_abandoned(&self) -> bool {
         match self.owner {
             Owner::Alive => false,
+            _ if self.may_be_kept && self.state != "created" => false,
             // A running one ends by itself, as its stdin has closed.
             Owner::Dead => self.state != "running" || self.age_s > STUCK.as_secs(),
             Owner::Unknown => self.state == "created" && self.age_s > NEVER_STARTED.as_secs(),
         }
+    }
+}
+
+/// What a clean-up takes beside that which dead processes left.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Removal {
+    /// These kept containers, whichever machine kept them.
+    pub named: Vec<String>,
+    /// Every container that this machine has kept since it last started.
+    pub kept: bool,
+    /// The images and volumes that Cofferdam made for itself, and that no container uses.
+    pub cache: bool,
+}
+
+impl Removal {
+    pub(super) fn takes(&self, container: &ContainerInfo) -> bool {
+        let is_asked_for = self.named.contains(&container.name)
+            || (self.kept && container.owner != Owner::Unknown);
+        container.is_abandoned() || (container.is_kept() && is_asked_for)
     }
 }
 
@@ -53,8 +81,12 @@ impl ContainerInfo {
 pub struct Removed {
     /// Containers, each with its volumes.
     pub containers: Vec<String>,
-    /// Volumes whose container was removed without them.
+    /// Volumes that no container used.
     pub volumes: Vec<String>,
+    /// Images.
+    pub images: Vec<String>,
+    /// The temporary folders of local runs.
+    pub folders: Vec<String>,
 }
 
 #[cfg(test)]
@@ -71,6 +103,7 @@ mod tests {
                 age_s,
                 pid: None,
                 owner,
+                may_be_kept: false,
             }
             .is_abandoned()
         };

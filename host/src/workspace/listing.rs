@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 
-use cofferdam_protocol::client::{self, Client};
+use cofferdam_protocol::client;
 use cofferdam_protocol::{Entry, EntryKind};
 use futures_util::StreamExt;
 use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
@@ -11,7 +11,7 @@ use twox_hash::XxHash3_128;
 
 use super::path::RelPath;
 use super::{MAX_ENTRIES, WorkspaceError};
-use crate::sandbox::layout;
+use crate::sandbox::Sandbox;
 
 /// Room for the longest path that Linux takes, with every byte escaped.
 const MAX_LINE_BYTES: usize = 32 << 10;
@@ -28,9 +28,9 @@ pub(super) struct Listed {
     pub(super) stamp: u128,
 }
 
-pub(super) async fn list(client: &Client) -> Result<Listing, WorkspaceError> {
+pub(super) async fn list(sandbox: &Sandbox) -> Result<Listing, WorkspaceError> {
     let mut lines = FramedRead::new(
-        client.list_tree(layout::WORKSPACE)?,
+        sandbox.client().list_tree(&sandbox.layout().workspace)?,
         LinesCodec::new_with_max_length(MAX_LINE_BYTES),
     );
     let (mut listing, mut path_bytes) = (Listing::new(), 0);

@@ -27,13 +27,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cofferdam_protocol::client::{self, Client};
+use cofferdam_protocol::client;
 use tokio_util::io::SyncIoBridge;
 
 use crate::context::{Context, blocking};
 use crate::result::WorkspaceReport;
 use crate::run_folder::RunFolder;
-use crate::sandbox::layout;
+use crate::sandbox::{Sandbox, layout};
 use crate::{ConfigError, Environment};
 use host_dir::HostDir;
 use listing::Listing;
@@ -44,7 +44,7 @@ pub(crate) use withhold::Guarded;
 /// The most files, folders and links that are copied in. Twice as many may be there at the end.
 const MAX_ENTRIES: usize = 1_000_000;
 
-/// Which folder the sandbox gets a copy of.
+/// Which folder the sandbox works on. As text it is a path, or `none`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Workspace {
     /// The current directory, unless that is `/`, the home directory or one above it.
@@ -55,6 +55,16 @@ pub enum Workspace {
     /// None: the sandbox starts in an empty folder, and nothing comes back.
     None,
 }
+
+impl std::str::FromStr for Workspace {
+    type Err = std::convert::Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(if text == "none" { Self::None } else { Self::Dir(text.into()) })
+    }
+}
+
+crate::value::as_in_flags!(text: Workspace);
 
 impl Workspace {
     /// The folder's real path.
@@ -134,14 +144,14 @@ pub(crate) struct Settled {
 
 pub(crate) async fn copy_in(
     context: &Context,
-    client: &Client,
+    sandbox: &Sandbox,
     root: &Path,
     guarded: Guarded,
 ) -> Result<Copied, WorkspaceError> {
     let spool =
         context.cache("tmp").and_then(tempfile::tempfile_in).map_err(WorkspaceError::Cache)?;
     let host = HostDir::open(root).map_err(WorkspaceError::during("read"))?;
-    let mut upload = SyncIoBridge::new(client.write_tree(layout::WORKSPACE)?);
+    let mut upload = SyncIoBridge::new(sandbox.client().write_tree(&sandbox.layout().workspace)?);
     let source = root.to_owned();
     let (packed, upload) =
         blocking(move || (pack::pack(&source, &guarded, &mut upload), upload.into_inner())).await;
@@ -159,7 +169,7 @@ pub(crate) async fn copy_in(
     };
     upload.finish().await?;
 
-    let before = listing::list(client).await?;
+    let before = listing::list(sandbox).await?;
     if let Some(stray) = before
         .keys()
         .filter(|&path| !packed.versions.contains_key(path) && path.name() != git::SENTINEL)
@@ -180,12 +190,12 @@ impl Copied {
     }
 
     /// Call it once every process is dead, so that the files hold still.
-    pub(crate) async fn fetch(self, client: &Client) -> Result<Fetched, WorkspaceError> {
+    pub(crate) async fn fetch(self, sandbox: &Sandbox) -> Result<Fetched, WorkspaceError> {
         let Self { host, packed, before, spool, report } = self;
-        let after = listing::list(client).await?;
+        let after = listing::list(sandbox).await?;
         let (changes, base) =
             blocking(move || (changes::between(&packed, &before, &after), packed.versions)).await;
-        let spool = spool::Spool::download(spool, client, &changes).await?;
+        let spool = spool::Spool::download(spool, sandbox, &changes).await?;
         Ok(Fetched { host, base, changes, spool, report })
     }
 }

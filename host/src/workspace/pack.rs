@@ -16,9 +16,7 @@ use super::steering::Steering;
 use super::version::{Hashing, Version};
 use super::{Guarded, MAX_ENTRIES, git};
 use crate::result::{SkipReason, Skipped};
-
-/// Files up to this size are searched for model keys. Keys are kept in small text files.
-const SEARCHED_BYTES: u64 = 1 << 20;
+use crate::secret_files::SEARCHED_BYTES;
 
 #[derive(Default)]
 pub(super) struct Packed {
@@ -162,6 +160,9 @@ impl<W: Write> Packer<'_, W> {
                 self.add_file(path, header, contents.as_slice(), metadata.mode())
             }
             Source::File(file) => {
+                if let Some(reason) = self.guarded.withholds(self.root, path, &[])? {
+                    return Ok(Added::LeftOut(reason));
+                }
                 let mut promised = file.take(metadata.len());
                 let added = self.add_file(path, header, &mut promised, metadata.mode())?;
                 if promised.limit() == 0 {
@@ -175,9 +176,7 @@ impl<W: Write> Packer<'_, W> {
 
     fn open(&self, full: &Path) -> io::Result<(Source, Metadata)> {
         let metadata = fs::symlink_metadata(full)?;
-        let source = if metadata.len() > SEARCHED_BYTES && self.guarded.is_env_file_in_use(full) {
-            Source::LeftOut(SkipReason::EnvFile)
-        } else if metadata.is_file() {
+        let source = if metadata.is_file() {
             Source::File(
                 File::options()
                     .read(true)

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 
-use cofferdam_protocol::client::{self, Client};
+use cofferdam_protocol::client;
 use tokio::io::AsyncWriteExt;
 use tokio_util::io::SyncIoBridge;
 
@@ -14,7 +14,7 @@ use super::changes::Change;
 use super::filter::Action;
 use super::path::RelPath;
 use crate::context::blocking;
-use crate::sandbox::layout;
+use crate::sandbox::Sandbox;
 
 /// More than tar needs around one entry with the longest path and link target.
 const ENTRY_OVERHEAD_BYTES: u64 = 16 << 10;
@@ -48,7 +48,7 @@ pub(super) struct Slice<'a> {
 impl Spool {
     pub(super) async fn download(
         mut file: File,
-        client: &Client,
+        sandbox: &Sandbox,
         changes: &[Change],
     ) -> Result<Self, WorkspaceError> {
         let wanted = changes.iter().filter_map(|change| Some((&change.path, change.fetch?)));
@@ -59,7 +59,7 @@ impl Spool {
         let selection: Vec<u8> =
             wanted.flat_map(|(path, _)| path.as_bytes().iter().copied().chain([0])).collect();
 
-        let (mut paths, download) = client.read_selection(layout::WORKSPACE)?;
+        let (mut paths, download) = sandbox.client().read_selection(&sandbox.layout().workspace)?;
         let mut download = SyncIoBridge::new(download);
         let ask = async move {
             paths.write_all(&selection).await?;

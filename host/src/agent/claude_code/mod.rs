@@ -10,11 +10,12 @@ use serde_json::Value;
 use super::{Agent, Endpoint, Launch, Session, Task};
 use crate::package::{Architecture, Build, Libc, Package, Platform};
 use crate::result::{AgentReport, RunError};
-use crate::sandbox::layout;
+use crate::sandbox::layout::Layout;
 use crate::{ConfigError, Message};
 use stream::Stream;
 
 const NAME: &str = "claude-code";
+const PROGRAM: &str = "claude";
 const VERSION: &str = "2.1.358";
 
 /// Each npm package's suffix, platform and hash. Change them together with `VERSION`.
@@ -85,10 +86,17 @@ impl Agent for ClaudeCode {
             platform: Platform { architecture, libc },
             npm_name: format!("@anthropic-ai/claude-code-linux-{suffix}"),
             integrity,
-            files: &["claude"],
+            files: &[PROGRAM],
         };
         let dockerfile = include_str!("../../../../images/claude-code/Dockerfile");
-        Some(Package { name: NAME, version: VERSION, dockerfile, builds: BUILDS.map(build).into() })
+        Some(Package {
+            name: NAME,
+            version: VERSION,
+            dockerfile,
+            program: PROGRAM,
+            needs: &["bash"],
+            builds: BUILDS.map(build).into(),
+        })
     }
 
     fn prepare(&self, task: &Task) -> Result<Box<dyn Session>, ConfigError> {
@@ -102,11 +110,13 @@ struct ClaudeSession {
 }
 
 impl Session for ClaudeSession {
-    fn launch(&self, model: &Endpoint) -> Launch {
-        let mut spawn = Spawn::new([format!("{}/claude", layout::agent_dir(NAME))]);
+    fn launch(&self, layout: &Layout, model: &Endpoint) -> Launch {
+        let mut spawn = Spawn::new([format!("{}/{PROGRAM}", layout.agent)]);
         spawn.argv.extend(ARGUMENTS.map(String::from));
         spawn.argv.extend(self.task.model.iter().map(|model| format!("--model={model}")));
         spawn.env.extend(VARIABLES.map(|(name, value)| (name.into(), value.into())));
+        // Where `HOME` is the user's own, this keeps it from their login and settings.
+        spawn.env.insert("CLAUDE_CONFIG_DIR".into(), format!("{}/.claude", layout.state));
         spawn.env.extend(model.variables());
         // On stdin a prompt has no size limit, and cannot be taken for a flag.
         Launch { spawn, stdin: self.task.prompt.clone().into_bytes() }

@@ -8,30 +8,50 @@ use sha2::{Digest, Sha256};
 use crate::Environment;
 use crate::sandbox::SandboxError;
 
-const DEFAULT_ADDRESS: &str = "unix:///var/run/docker.sock";
+const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
 
-pub(super) fn find(environment: &Environment) -> Result<String, SandboxError> {
-    let (address, wants_tls) = match environment.get("DOCKER_HOST") {
-        Some(address) => (address.to_owned(), false),
-        None => of_context(environment)?.unwrap_or((DEFAULT_ADDRESS.into(), false)),
-    };
-    // Never fall back to plain text where the user has set up TLS.
-    let wants_tls =
-        wants_tls || environment.first_of(&["DOCKER_TLS_VERIFY", "DOCKER_TLS"]).is_some();
-    if address.starts_with("unix://") || (address.starts_with("tcp://") && !wants_tls) {
-        return Ok(address);
-    }
-    Err(SandboxError::NoEngine {
-        address,
-        reason: "only unix:// and plain tcp:// addresses are supported".into(),
-    })
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Address {
+    pub(super) url: String,
+    /// The folder of `ca.pem`, `cert.pem` and `key.pem`, if the engine is behind TLS.
+    pub(super) certificates: Option<PathBuf>,
 }
 
-/// The current context's address, and whether it has certificates.
-fn of_context(environment: &Environment) -> Result<Option<(String, bool)>, SandboxError> {
+pub(super) fn find(environment: &Environment) -> Result<Address, SandboxError> {
+    let mut address = match environment.get("DOCKER_HOST") {
+        Some(url) => Address { url: url.trim().to_owned(), certificates: None },
+        None => of_context(environment)?.unwrap_or_else(|| on_this_machine(environment)),
+    };
+    // Never fall back to plain text where the user has set up TLS.
+    if environment.first_of(&["DOCKER_TLS_VERIFY", "DOCKER_TLS"]).is_some() {
+        let named = environment.get("DOCKER_CERT_PATH").map(PathBuf::from);
+        address.certificates.get_or_insert(named.unwrap_or_else(|| config_dir(environment)));
+    }
+    address.certificates.take_if(|_| !address.url.starts_with("tcp://"));
+    Ok(address)
+}
+
+pub(super) fn config_dir(environment: &Environment) -> PathBuf {
     let in_home = || Some(environment.home()?.join(".docker"));
-    let folder =
-        environment.get("DOCKER_CONFIG").map(PathBuf::from).or_else(in_home).unwrap_or_default();
+    environment.get("DOCKER_CONFIG").map(PathBuf::from).or_else(in_home).unwrap_or_default()
+}
+
+/// Docker's socket, or failing that rootless Docker's or Podman's.
+fn on_this_machine(environment: &Environment) -> Address {
+    let own = environment.get("XDG_RUNTIME_DIR").into_iter();
+    let own =
+        own.flat_map(|dir| [format!("{dir}/docker.sock"), format!("{dir}/podman/podman.sock")]);
+    let mut sockets =
+        [DEFAULT_SOCKET.into()].into_iter().chain(own).chain(["/run/podman/podman.sock".into()]);
+    let socket = sockets.find(|socket| Path::new(socket).exists());
+    Address {
+        url: format!("unix://{}", socket.as_deref().unwrap_or(DEFAULT_SOCKET)),
+        certificates: None,
+    }
+}
+
+fn of_context(environment: &Environment) -> Result<Option<Address>, SandboxError> {
+    let folder = config_dir(environment);
     let config = read(&folder.join("config.json"));
     let name = environment.get("DOCKER_CONTEXT").or(config["currentContext"].as_str());
     let Some(name) = name.filter(|name| !matches!(*name, "" | "default")) else { return Ok(None) };
@@ -42,8 +62,12 @@ fn of_context(environment: &Environment) -> Result<Option<(String, bool)>, Sandb
         address: format!("the context {name:?}"),
         reason: "there is no such context".into(),
     };
-    let address = meta["Endpoints"]["docker"]["Host"].as_str().ok_or_else(missing)?;
-    Ok(Some((address.to_owned(), folder.join("contexts/tls").join(id).exists())))
+    let url = meta["Endpoints"]["docker"]["Host"].as_str().ok_or_else(missing)?;
+    let certificates = folder.join("contexts/tls").join(id).join("docker");
+    Ok(Some(Address {
+        url: url.to_owned(),
+        certificates: certificates.exists().then_some(certificates),
+    }))
 }
 
 /// As for `docker`, a file that cannot be read has no settings.

@@ -1,46 +1,35 @@
 //! The default images, built on first use from the Dockerfiles in `images/`.
 
-use std::collections::{HashMap, VecDeque};
-
-use bollard::query_parameters::BuildImageOptionsBuilder;
-use futures_util::TryStreamExt;
-
-use super::archive::{self, Item};
-use super::engine::{Engine, reason};
+use super::archive::Item;
+use super::builder::{DOCKERFILE, build};
+use super::engine::Engine;
 use super::image::{Image, content_tag};
+use super::pull;
 use crate::context::Context;
 use crate::package::Package;
-use crate::sandbox::{BRIDGE, BRIDGE_HASH, SandboxError};
+use crate::sandbox::{SandboxError, bridge};
 
 const BASE_DOCKERFILE: &str = include_str!("../../../../images/base/Dockerfile");
 
-/// The engine passes these to `RUN` steps, and keeps them out of the image and its history.
-const PROXY_ARGUMENTS: [&str; 6] =
-    ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"];
-
-/// How much of a failed step's output its error quotes.
-const LAST_LINES: usize = 3;
+/// What it starts `FROM`.
+const DEBIAN: &str = "debian:bookworm-slim";
 
 fn base_tag() -> String {
-    content_tag("cofferdam-base", &[BASE_DOCKERFILE, BRIDGE_HASH])
+    content_tag("cofferdam-base", &[BASE_DOCKERFILE, bridge::HASH])
 }
 
 pub(super) async fn base(context: &Context, engine: &Engine) -> Result<Image, SandboxError> {
     let tag = base_tag();
     let make = async {
-        build(
-            context,
-            engine,
-            &tag,
-            BASE_DOCKERFILE,
-            vec![Item::file("bridge", 0o755, BRIDGE)],
-            &[],
-        )
-        .await
+        let bridge = pull::named(context, engine, DEBIAN).await?.bridge()?;
+        let items = vec![
+            Item::file("bridge", 0o755, bridge),
+            Item::file(DOCKERFILE, 0o644, BASE_DOCKERFILE.as_bytes()),
+        ];
+        context.step(format!("Building the image {tag}, once"));
+        build(context, engine, &tag, DOCKERFILE, items, &[]).await
     };
-    let image = Image::find_or_make(context, engine, &tag, make).await?;
-    image.platform()?;
-    Ok(image)
+    Image::find_or_make(context, engine, &tag, make).await
 }
 
 pub(super) async fn with_agent(
@@ -55,68 +44,18 @@ pub(super) async fn with_agent(
     );
     let make = async {
         let agent_build = agent.build(base(context, engine).await?.platform()?)?;
-        let programs = Item::programs(agent_build, &agent.fetch(context, agent_build).await?);
+        let mut items = Item::programs(agent_build, &agent.fetch(context, agent_build).await?, "");
+        items.push(Item::file(DOCKERFILE, 0o644, agent.dockerfile.as_bytes()));
+        context.step(format!("Building the image {tag}, once"));
         build(
             context,
             engine,
             &tag,
-            agent.dockerfile,
-            programs,
+            DOCKERFILE,
+            items,
             &[("BASE", &base_tag), ("VERSION", agent.version)],
         )
         .await
     };
     Image::find_or_make(context, engine, &tag, make).await
-}
-
-async fn build(
-    context: &Context,
-    engine: &Engine,
-    tag: &str,
-    dockerfile: &'static str,
-    mut items: Vec<Item>,
-    arguments: &[(&str, &str)],
-) -> Result<(), SandboxError> {
-    context.step(format!("Building the image {tag}, once"));
-    items.push(Item::file("Dockerfile", 0o644, dockerfile.as_bytes()));
-    let proxies =
-        PROXY_ARGUMENTS.into_iter().filter_map(|name| Some((name, context.environment.get(name)?)));
-    let arguments: HashMap<_, _> = proxies.chain(arguments.iter().copied()).collect();
-    let options =
-        BuildImageOptionsBuilder::new().t(tag).rm(true).forcerm(true).buildargs(&arguments).build();
-
-    let docker = engine.patient();
-    let mut updates = docker.build_image(
-        options,
-        None,
-        Some(bollard::body_try_stream(archive::stream(context, items).await?)),
-    );
-    let mut last_lines = VecDeque::new();
-    loop {
-        let update = match updates.try_next().await {
-            Ok(Some(update)) => update,
-            Ok(None) => return Ok(()),
-            Err(error) => {
-                last_lines.push_back(reason(&error));
-                return Err(SandboxError::Build {
-                    image: tag.to_owned(),
-                    reason: Vec::from(last_lines).join("; "),
-                });
-            }
-        };
-        // The engine colours a step's error output.
-        let text = update
-            .stream
-            .or(update.status)
-            .unwrap_or_default()
-            .replace("\x1b[91m", "")
-            .replace("\x1b[0m", "");
-        for line in text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()) {
-            context.detail(line);
-            if last_lines.len() == LAST_LINES {
-                last_lines.pop_front();
-            }
-            last_lines.push_back(line.to_owned());
-        }
-    }
 }

@@ -7,10 +7,16 @@ use bollard::models::{
     MountVolumeOptions, ResourcesUlimits,
 };
 
-use crate::sandbox::{Profile, SandboxOptions, layout, owner};
+use crate::sandbox::spec::ContainerSpec;
+use crate::sandbox::user::Account;
+use crate::sandbox::{Cleanup, Profile, layout, owner};
 
 pub(super) const ROLE_LABEL: &str = "cofferdam.role";
 pub(super) const SCRATCH_ROLE: &str = "scratch";
+pub(super) const STOCK_ROLE: &str = "stock";
+
+/// `true` on a container that may outlive its owner.
+pub(super) const KEEP_LABEL: &str = "cofferdam.keep";
 
 /// Repeats a container's name, which proves that the labels are its own and not its image's.
 pub(super) const NAME_LABEL: &str = "cofferdam.name";
@@ -22,33 +28,57 @@ pub(super) fn labels(role: &str) -> HashMap<String, String> {
 
 pub(super) fn sandbox(
     image: &str,
-    options: &SandboxOptions,
+    spec: &ContainerSpec,
+    account: &Account,
     mut mounts: Vec<Mount>,
 ) -> ContainerCreateBody {
-    let hardened = options.profile == Profile::Hardened;
-    let id = if hardened { layout::AGENT_ID } else { 0 };
+    let hardened = spec.profile == Profile::Hardened;
+    mounts.extend(spec.extra.mounts());
     // Volumes and not tmpfs: they allow exec and do not count as memory.
     let scratch: &[&str] =
-        if hardened { &[layout::WORKSPACE, layout::HOME, "/tmp"] } else { &[layout::WORKSPACE] };
-    mounts.extend(scratch.iter().map(|&target| Mount {
-        typ: Some(MountType::VOLUME),
-        target: Some(target.into()),
-        // A volume takes its owner from the image's folder. Root's must be root's, or git objects.
-        volume_options: Some(MountVolumeOptions {
-            no_copy: Some(!hardened),
-            labels: Some(labels(SCRATCH_ROLE)),
-            ..Default::default()
-        }),
+        if hardened { &[&spec.workspace, &account.home, "/tmp"] } else { &[&spec.workspace] };
+    for &target in scratch {
+        if !spec.extra.has_tmpfs(target)
+            && mounts.iter().all(|it| it.target.as_deref() != Some(target))
+        {
+            mounts.push(scratch_volume(target));
+        }
+    }
+    let is_always_removed = spec.cleanup == Cleanup::Always;
+    let memory = spec.memory_bytes.map(u64::cast_signed);
+    #[allow(clippy::cast_possible_truncation, reason = "the spec has bounded it")]
+    let nano_cpus = spec.cpus.map(|cpus| (cpus * 1e9) as i64);
+    let network = spec.network.as_deref().unwrap_or("none");
+    let host = HostConfig {
+        auto_remove: Some(is_always_removed),
+        log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+        network_mode: Some(network.into()),
+        // The bridge must be PID 1, even where the engine adds an init by default.
+        init: Some(false),
+        security_opt: Some(vec![NO_NEW_PRIVILEGES.into()]),
+        cap_drop: hardened.then(|| vec!["ALL".into()]),
+        readonly_rootfs: Some(hardened),
+        memory,
+        memory_swap: memory,
+        pids_limit: Some(spec.pids.map_or(-1, i64::from)),
+        nano_cpus,
+        shm_size: spec.shm_bytes.map(u64::cast_signed),
+        runtime: spec.runtime.clone(),
+        // A core file would be written back as the agent's work.
+        ulimits: Some(vec![ResourcesUlimits {
+            name: Some("core".into()),
+            soft: Some(0),
+            hard: Some(0),
+        }]),
+        mounts: Some(mounts),
         ..Default::default()
-    }));
-    let memory = Some(options.memory_bytes.cast_signed());
-    #[allow(clippy::cast_possible_truncation, reason = "the options have bounded it")]
-    let nano_cpus = options.cpus.map(|cpus| (cpus * 1e9) as i64);
-    ContainerCreateBody {
-        user: Some(format!("{id}:{id}")),
-        hostname: Some(layout::HOSTNAME.into()),
-        working_dir: Some(layout::WORKSPACE.into()),
-        env: Some(vec![format!("HOME={}", layout::HOME)]),
+    };
+    let mut body = ContainerCreateBody {
+        user: Some(account.ids()),
+        // Another container's network comes with its name.
+        hostname: (!network.starts_with("container:")).then(|| layout::HOSTNAME.into()),
+        working_dir: Some(spec.workspace.clone()),
+        env: Some(vec![format!("HOME={}", account.home)]),
         healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
         // The lifeline: when the host's end of stdin closes, the bridge exits and the engine removes it.
         open_stdin: Some(true),
@@ -56,29 +86,42 @@ pub(super) fn sandbox(
         attach_stdin: Some(true),
         attach_stdout: Some(true),
         attach_stderr: Some(true),
-        host_config: Some(HostConfig {
-            auto_remove: Some(true),
-            log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
-            network_mode: Some("none".into()),
-            // The bridge must be PID 1, even where the engine adds an init by default.
-            init: Some(false),
-            security_opt: Some(vec!["no-new-privileges".into()]),
-            cap_drop: hardened.then(|| vec!["ALL".into()]),
-            readonly_rootfs: Some(hardened),
-            memory,
-            memory_swap: memory,
-            pids_limit: Some(options.pids.into()),
-            nano_cpus,
-            // A core file would be written back as the agent's work.
-            ulimits: Some(vec![ResourcesUlimits {
-                name: Some("core".into()),
-                soft: Some(0),
-                hard: Some(0),
-            }]),
-            mounts: Some(mounts),
+        network_disabled: Some(skips_network_setup(spec)),
+        host_config: Some(host),
+        ..common(image, "sandbox")
+    };
+    body.labels.get_or_insert_default().insert(KEEP_LABEL.into(), (!is_always_removed).to_string());
+    spec.extra.apply(&mut body);
+    body
+}
+
+pub(super) const NO_NEW_PRIVILEGES: &str = "no-new-privileges";
+
+/// The engine's network set-up is half the time of a `docker run`. It also writes `/etc/hosts`.
+pub(super) fn skips_network_setup(spec: &ContainerSpec) -> bool {
+    spec.network.is_none() && !spec.extra.names_hosts()
+}
+
+pub(super) fn mount(kind: MountType, source: String, target: String, read_only: bool) -> Mount {
+    Mount {
+        typ: Some(kind),
+        source: Some(source),
+        target: Some(target),
+        read_only: Some(read_only),
+        ..Default::default()
+    }
+}
+
+/// It takes its owner and contents from the image's folder.
+fn scratch_volume(target: &str) -> Mount {
+    Mount {
+        typ: Some(MountType::VOLUME),
+        target: Some(target.into()),
+        volume_options: Some(MountVolumeOptions {
+            labels: Some(labels(SCRATCH_ROLE)),
             ..Default::default()
         }),
-        ..common(image, "sandbox")
+        ..Default::default()
     }
 }
 
@@ -96,7 +139,6 @@ fn common(image: &str, role: &str) -> ContainerCreateBody {
         entrypoint: Some(vec![layout::BRIDGE.into()]),
         cmd: Some(Vec::new()),
         labels: Some(labels(role)),
-        // Skips the engine's network set-up, which is half the time of a `docker run`.
         network_disabled: Some(true),
         ..Default::default()
     }

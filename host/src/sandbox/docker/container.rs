@@ -10,12 +10,11 @@ use bollard::errors::Error;
 use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{
     AttachContainerOptionsBuilder, CreateContainerOptionsBuilder, RemoveContainerOptionsBuilder,
-    WaitContainerOptionsBuilder,
+    StopContainerOptionsBuilder, WaitContainerOptionsBuilder,
 };
 use cofferdam_protocol::client;
 use cofferdam_protocol::link::Disconnect;
 use futures_util::{StreamExt, TryStreamExt};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::io::StreamReader;
@@ -23,10 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::config::NAME_LABEL;
 use super::engine::{Engine, optional, status};
-use crate::sandbox::SandboxError;
-
-/// How long a bridge gets to say `bye`.
-const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::sandbox::{SHUTDOWN_TIMEOUT, SandboxError, Streams};
 
 /// How long the engine gets to remove a container, with volumes that may be large.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(120);
@@ -36,19 +32,23 @@ const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 const STDERR_BYTES: usize = 1000;
 
-type Streams = (Box<dyn AsyncRead + Send + Unpin>, Box<dyn AsyncWrite + Send + Unpin>);
+const REMOVED: &str = "removed";
+const STOPPED: &str = "not-running";
 
-/// Owns a container: however this value ends, the container is removed.
+/// Owns a container: however this value ends, the container is removed, unless it is to be kept.
 pub(crate) struct Container {
     engine: Engine,
     name: String,
     /// Joined before a removal, so that a create still in flight cannot land after it.
     creating: Option<JoinHandle<()>>,
-    /// Holds the exit code once the engine has removed a container that ran.
-    removed: watch::Sender<Option<i64>>,
+    /// Whether the engine removes it as soon as it stops.
+    removes_itself: bool,
+    /// Holds the exit code once a container that ran has stopped and, if it does that, removed itself.
+    ended: watch::Sender<Option<i64>>,
     watcher: Option<AbortOnDropHandle<()>>,
     stderr: Arc<Mutex<Vec<u8>>>,
-    gone: bool,
+    /// Whether there is nothing left to do on drop.
+    settled: bool,
 }
 
 impl Container {
@@ -59,6 +59,8 @@ impl Container {
         const ACTION: &str = "create the container";
         let name = format!("cofferdam-{}", crate::secret::random_hex::<6>());
         body.labels.get_or_insert_default().insert(NAME_LABEL.into(), name.clone());
+        let removes_itself =
+            body.host_config.as_ref().is_some_and(|host| host.auto_remove == Some(true));
         let options = CreateContainerOptionsBuilder::new().name(&name).build();
         let (sender, created) = oneshot::channel();
         let creating = engine.detached(async move |engine| {
@@ -73,35 +75,56 @@ impl Container {
             let _ = sender.send(outcome.await);
         });
         let broken = |reason: String| SandboxError::Engine { action: ACTION, reason };
-        let container = Self {
-            engine: engine.clone(),
-            name,
-            creating: Some(creating.map_err(|error| broken(error.to_string()))?),
-            removed: watch::Sender::new(None),
-            watcher: None,
-            stderr: Arc::default(),
-            gone: false,
-        };
+        let mut container = Self::kept(engine, name);
+        container.creating = Some(creating.map_err(|error| broken(error.to_string()))?);
+        (container.removes_itself, container.settled) = (removes_itself, false);
         created
             .await
             .map_err(|_| broken("this process is out of threads or descriptors".into()))??;
         Ok(container)
     }
 
+    /// One that exists, and stays whatever becomes of this value.
+    pub(super) fn kept(engine: &Engine, name: String) -> Self {
+        Self {
+            engine: engine.clone(),
+            name,
+            creating: None,
+            removes_itself: false,
+            ended: watch::Sender::new(None),
+            watcher: None,
+            stderr: Arc::default(),
+            settled: true,
+        }
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.name
     }
 
-    /// Attaches first, so that the lifeline holds from the container's first instant.
-    pub(super) async fn attach_and_start(&mut self) -> Result<Streams, SandboxError> {
-        let (engine, name, removed) =
-            (self.engine.clone(), self.name.clone(), self.removed.clone());
+    pub(super) fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// From here on, dropping it leaves it to stop by its lifeline.
+    pub(crate) fn keep_if_dropped(&mut self) {
+        self.settled = true;
+    }
+
+    fn watch(&mut self, condition: &'static str) {
+        let (engine, name, ended) = (self.engine.clone(), self.name.clone(), self.ended.clone());
         self.watcher = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            if let Ok(code) = wait_until_removed(&engine, &name).await {
-                removed.send_replace(Some(code));
+            if let Ok(code) = wait_until(condition, &engine, &name).await {
+                ended.send_replace(Some(code));
             }
         })));
+    }
 
+    /// Attaches first, so that the lifeline holds from the container's first instant.
+    pub(super) async fn attach_and_start(&mut self) -> Result<Streams, SandboxError> {
+        if self.removes_itself {
+            self.watch(REMOVED);
+        }
         let docker = &self.engine.docker;
         let options = AttachContainerOptionsBuilder::new()
             .stream(true)
@@ -115,6 +138,10 @@ impl Container {
             .start_container(&self.name, None)
             .await
             .map_err(self.engine.failed("start the container"))?;
+
+        if !self.removes_itself {
+            self.watch(STOPPED);
+        }
 
         let stderr = self.stderr.clone();
         let stdout = attached.output.map_err(io::Error::other).map_ok(move |chunk| match chunk {
@@ -144,22 +171,36 @@ impl Container {
         SandboxError::Bridge(message)
     }
 
-    /// Lets a bridge that shuts down in good order be removed by the engine, and forces any other.
-    pub(crate) async fn remove_after(
-        mut self,
-        shutdown: impl Future<Output = bool>,
-    ) -> Result<(), SandboxError> {
-        let in_good_order = timeout(SHUTDOWN_TIMEOUT, shutdown).await == Ok(true);
-        if in_good_order && timeout(SHUTDOWN_TIMEOUT, self.exit_code()).await.is_ok() {
-            self.gone = true;
+    /// Lets one whose bridge has said `bye` end by itself, and forces any other.
+    pub(crate) async fn remove_after(mut self, said_bye: bool) -> Result<(), SandboxError> {
+        if self.removes_itself && self.has_ended(said_bye).await {
+            self.settled = true;
             return Ok(());
         }
         self.remove().await
     }
 
+    pub(crate) async fn stop_after(mut self, said_bye: bool) -> Result<(), SandboxError> {
+        self.settled = true;
+        if self.has_ended(said_bye).await {
+            return Ok(());
+        }
+        let options = StopContainerOptionsBuilder::new().t(0).build();
+        self.engine
+            .docker
+            .stop_container(&self.name, Some(options))
+            .await
+            .map(drop)
+            .map_err(self.engine.failed("stop the container"))
+    }
+
+    async fn has_ended(&self, said_bye: bool) -> bool {
+        said_bye && timeout(SHUTDOWN_TIMEOUT, self.exit_code()).await.is_ok()
+    }
+
     pub(super) async fn remove(mut self) -> Result<(), SandboxError> {
         let outcome = force_removal(&self.engine, &self.name).await;
-        self.gone = true;
+        self.settled = true;
         // The engine forgets a container before it has deleted the volumes, which can take a while.
         if let Some(watcher) = self.watcher.take().filter(|_| outcome.is_ok()) {
             let _ = timeout(REMOVAL_TIMEOUT, watcher).await;
@@ -168,7 +209,7 @@ impl Container {
     }
 
     async fn exit_code(&self) -> Option<i64> {
-        *self.removed.subscribe().wait_for(Option::is_some).await.ok()?
+        *self.ended.subscribe().wait_for(Option::is_some).await.ok()?
     }
 }
 
@@ -176,7 +217,7 @@ impl Container {
 /// a panic or a dropped future; an orderly end has nothing left to do here.
 impl Drop for Container {
     fn drop(&mut self) {
-        if self.gone {
+        if self.settled {
             return;
         }
         let _ = self.creating.take().map(JoinHandle::join);
@@ -196,7 +237,7 @@ pub(super) async fn force_removal(engine: &Engine, name: &str) -> Result<(), San
         match engine.docker.remove_container(name, Some(options)).await {
             // The engine has begun to remove it already.
             Err(error) if status(&error) == Some(409) => {
-                wait_until_removed(engine, name).await.map(drop)
+                wait_until(REMOVED, engine, name).await.map(drop)
             }
             outcome => outcome,
         }
@@ -206,8 +247,8 @@ pub(super) async fn force_removal(engine: &Engine, name: &str) -> Result<(), San
     optional(outcome).map(drop).map_err(engine.failed("remove the container"))
 }
 
-async fn wait_until_removed(engine: &Engine, name: &str) -> Result<i64, Error> {
-    let options = WaitContainerOptionsBuilder::new().condition("removed").build();
+async fn wait_until(condition: &str, engine: &Engine, name: &str) -> Result<i64, Error> {
+    let options = WaitContainerOptionsBuilder::new().condition(condition).build();
     match engine.docker.wait_container(name, Some(options)).next().await {
         Some(Ok(response)) => Ok(response.status_code),
         Some(Err(Error::DockerContainerWaitError { code, error })) if error.is_empty() => Ok(code),

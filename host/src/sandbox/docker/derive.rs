@@ -1,156 +1,167 @@
 //! Adds the bridge, a user and its folders to any image, once, without running anything in it.
 
-use std::collections::HashMap;
-use std::io::Read;
-
-use bollard::models::ContainerConfig;
-use bollard::query_parameters::{
-    CommitContainerOptionsBuilder, ContainerArchiveInfoOptionsBuilder,
-    DownloadFromContainerOptionsBuilder,
-};
-use futures_util::TryStreamExt;
-
-use super::archive::{self, Item};
+use super::archive::{self, Content, Item};
+use super::builder::{DOCKERFILE, build};
 use super::config;
 use super::container::Container;
-use super::engine::{Engine, optional};
+use super::engine::Engine;
 use super::image::{BAKED_LABEL, Image, LIBC_LABEL, content_tag};
 use crate::context::Context;
-use crate::sandbox::layout::{self, AGENT_ID};
-use crate::sandbox::{BRIDGE, BRIDGE_HASH, SandboxError};
+use crate::package::Libc;
+use crate::sandbox::user::{Account, Accounts};
+use crate::sandbox::{SandboxError, User, bridge, layout};
+
+/// On a derived image: who it was made for.
+const ACCOUNT_LABEL: &str = "cofferdam.account";
 
 /// Alpine has the first and neither of the others. Debian with its `musl` package has both kinds.
 const MUSL_LOADERS: [&str; 2] = ["/lib/ld-musl-x86_64.so.1", "/lib/ld-musl-aarch64.so.1"];
 const GLIBC_LOADERS: [&str; 2] = ["/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux-aarch64.so.1"];
 
-pub(super) async fn with_bridge(
+const MAX_PASSWD_BYTES: usize = 16 << 20;
+
+/// An image that is ready for this user and workspace: `base` itself, or one derived from it.
+pub(super) async fn ready(
     context: &Context,
     engine: &Engine,
-    base: &Image,
-) -> Result<Image, SandboxError> {
-    base.platform()?;
-    let tag = content_tag("cofferdam-derived", &[&base.id, BRIDGE_HASH, env!("CARGO_PKG_VERSION")]);
-    Image::find_or_make(context, engine, &tag, derive(context, engine, base, &tag)).await
+    base: Image,
+    user: &User,
+    workspace: &str,
+    needs_libc: bool,
+) -> Result<(Image, Account), SandboxError> {
+    let is_baked =
+        base.label(BAKED_LABEL).is_some() && (!needs_libc || base.label(LIBC_LABEL).is_some());
+    if is_baked && *user == User::Agent && workspace == layout::WORKSPACE {
+        return Ok((base, Account::agent()));
+    }
+    let parts =
+        [&base.id, bridge::HASH, env!("CARGO_PKG_VERSION"), &format!("{user:?}"), workspace];
+    let tag = content_tag("cofferdam-derived", &parts);
+    let make = async {
+        // It takes a moment, and its steps would say nothing to the user.
+        let quiet = context.without_progress();
+        Layer::new(engine, &base, user, workspace)
+            .await?
+            .build(&quiet, engine, &base, &tag, "")
+            .await
+    };
+    let derived = Image::find_or_make(context, engine, &tag, make).await?;
+    let account = derived.label(ACCOUNT_LABEL).and_then(|label| serde_json::from_str(label).ok());
+    let reason = format!("its label {ACCOUNT_LABEL} is missing");
+    let account = account.ok_or(SandboxError::Build { image: tag, reason })?;
+    let mut image = derived;
+    image.name = base.name;
+    Ok((image, account))
 }
 
-async fn derive(
-    context: &Context,
+/// What goes on top of an image.
+pub(super) struct Layer {
+    pub(super) items: Vec<Item>,
+    pub(super) labels: Vec<(String, String)>,
+    pub(super) libc: Option<Libc>,
+}
+
+impl Layer {
+    pub(super) async fn new(
+        engine: &Engine,
+        base: &Image,
+        user: &User,
+        workspace: &str,
+    ) -> Result<Self, SandboxError> {
+        let bridge = base.bridge()?;
+        let helper = Container::create(engine, config::helper(&base.id, Vec::new())).await?;
+        let libc = libc(engine, &helper).await?;
+        let read = async |path| {
+            let file = archive::read(engine, &helper, path, MAX_PASSWD_BYTES).await?;
+            Ok::<_, SandboxError>(
+                file.filter(|(header, _)| header.entry_type().is_file()).map(|(_, bytes)| bytes),
+            )
+        };
+        let mut accounts = Accounts::new(
+            read("/etc/passwd").await?.as_deref(),
+            read("/etc/group").await?.as_deref(),
+        );
+        helper.remove().await?;
+
+        let images_own =
+            || User::named(base.config.user.as_deref().filter(|it| !it.is_empty()).unwrap_or("0"));
+        let account = match if *user == User::Image { images_own() } else { Some(user.clone()) } {
+            Some(User::Named { user, group }) => accounts.admit(&user, group.as_deref()),
+            Some(_) => Ok(accounts.add_agent()),
+            None => Err("its own user is not a name or an id".into()),
+        };
+        let account =
+            account.map_err(|reason| SandboxError::User { image: base.name.clone(), reason })?;
+
+        let lines = |lines: &[String]| (lines.join("\n") + "\n").into_bytes();
+        let own = |path: &str| {
+            Item::new(path, 0o755, Content::Directory).owned_by(account.uid, account.gid)
+        };
+        let items = vec![
+            Item::file(layout::BRIDGE, 0o755, bridge),
+            Item::file("/etc/passwd", 0o644, lines(&accounts.passwd)),
+            Item::file("/etc/group", 0o644, lines(&accounts.group)),
+            own(&account.home),
+            // A file first, which takes away a folder that the image has there, with all that is in it.
+            Item::file(workspace, 0o644, Vec::new()),
+            own(workspace),
+            Item::new("/tmp", 0o1777, Content::Directory),
+        ];
+        let labels = [
+            (BAKED_LABEL, cofferdam_protocol::VERSION.to_string()),
+            (LIBC_LABEL, libc.map_or("none", Libc::name).into()),
+            (ACCOUNT_LABEL, serde_json::json!(account).to_string()),
+        ];
+        Ok(Self { items, labels: labels.map(|(name, value)| (name.into(), value)).into(), libc })
+    }
+
+    /// `last_lines` end the Dockerfile. The builder, unlike a commit, writes below a `VOLUME` too.
+    pub(super) async fn build(
+        self,
+        context: &Context,
+        engine: &Engine,
+        base: &Image,
+        tag: &str,
+        last_lines: &str,
+    ) -> Result<(), SandboxError> {
+        // In single quotes nothing is expanded.
+        let labels = self
+            .labels
+            .iter()
+            .map(|(name, value)| format!(" '{name}'='{}'", value.replace(['\'', '\n'], "")));
+        let (id, labels) = (base.id.trim_start_matches("sha256:"), labels.collect::<String>());
+        let dockerfile = format!("FROM {id}\nADD layer.tar /\nLABEL{labels}\n{last_lines}");
+        let layer = Item::new(
+            "layer.tar",
+            0o644,
+            Content::Spool(archive::spool(context, self.items).await?),
+        );
+        build(
+            context,
+            engine,
+            tag,
+            DOCKERFILE,
+            vec![Item::file(DOCKERFILE, 0o644, dockerfile.into_bytes()), layer],
+            &[],
+        )
+        .await
+    }
+}
+
+pub(super) async fn libc(
     engine: &Engine,
-    base: &Image,
-    tag: &str,
-) -> Result<(), SandboxError> {
-    let helper = Container::create(engine, config::helper(&base.id, Vec::new())).await?;
+    helper: &Container,
+) -> Result<Option<Libc>, SandboxError> {
     let has_any = async |paths: &[&str]| {
         for path in paths {
-            if exists(engine, &helper, path).await? {
+            if archive::stat(engine, helper, path).await?.is_some() {
                 return Ok(true);
             }
         }
         Ok::<_, SandboxError>(false)
     };
+    let (musl, glibc) = (has_any(&MUSL_LOADERS).await?, has_any(&GLIBC_LOADERS).await?);
     // Alpine's `gcompat` adds glibc's loader and not glibc.
-    let is_musl = has_any(&MUSL_LOADERS).await?
-        && (has_any(&["/etc/alpine-release"]).await? || !has_any(&GLIBC_LOADERS).await?);
-
-    let user = format!("agent:x:{AGENT_ID}:{AGENT_ID}:Cofferdam agent:{}:/bin/sh", layout::HOME);
-    let passwd = read(engine, &helper, "/etc/passwd")
-        .await?
-        .unwrap_or_else(|| b"root:x:0:0:root:/root:/bin/sh".into());
-    let group = read(engine, &helper, "/etc/group").await?.unwrap_or_else(|| b"root:x:0:".into());
-    let items = vec![
-        Item::file(layout::BRIDGE, 0o755, BRIDGE),
-        Item::file("/etc/passwd", 0o644, with_entry(&passwd, &user)),
-        Item::file("/etc/group", 0o644, with_entry(&group, &format!("agent:x:{AGENT_ID}:"))),
-        Item::directory(layout::HOME, 0o755, AGENT_ID),
-        // A file first, which takes away a folder that the image has there, with all that is in it.
-        Item::file(layout::WORKSPACE, 0o644, Vec::new()),
-        Item::directory(layout::WORKSPACE, 0o755, AGENT_ID),
-        Item::directory("/tmp", 0o1777, 0),
-    ];
-    archive::put(context, engine, &helper, "/", items).await?;
-
-    let (repository, version) = tag.split_once(':').unwrap_or((tag, ""));
-    let options = CommitContainerOptionsBuilder::new()
-        .container(helper.name())
-        .repo(repository)
-        .tag(version)
-        .build();
-    let labels = HashMap::from([
-        (BAKED_LABEL.to_owned(), cofferdam_protocol::VERSION.to_string()),
-        (LIBC_LABEL.to_owned(), if is_musl { "musl" } else { "glibc" }.to_owned()),
-    ]);
-    let committed = engine
-        .patient()
-        .commit_container(options, ContainerConfig { labels: Some(labels), ..Default::default() })
-        .await;
-    committed.map_err(engine.failed("add the bridge to the image"))?;
-    helper.remove().await
-}
-
-/// Adds a line to `passwd` or `group`, ahead of any other with the agent's id, since the first wins.
-fn with_entry(file: &[u8], entry: &str) -> Vec<u8> {
-    let id = AGENT_ID.to_string();
-    let lines = file
-        .split(|&byte| byte == b'\n')
-        .filter(|line| !line.is_empty() && !line.starts_with(b"agent:"));
-    let (rivals, others): (Vec<_>, Vec<_>) =
-        lines.partition(|line| line.split(|&byte| byte == b':').nth(2) == Some(id.as_bytes()));
-    [others, vec![entry.as_bytes()], rivals, vec![b""]].concat().join(&b'\n')
-}
-
-pub(super) async fn exists(
-    engine: &Engine,
-    container: &Container,
-    path: &str,
-) -> Result<bool, SandboxError> {
-    let options = ContainerArchiveInfoOptionsBuilder::new().path(path).build();
-    let found =
-        optional(engine.docker.get_container_archive_info(container.name(), Some(options)).await);
-    Ok(found.map_err(engine.failed("look into a container"))?.is_some())
-}
-
-/// A regular file's contents.
-async fn read(
-    engine: &Engine,
-    container: &Container,
-    path: &str,
-) -> Result<Option<Vec<u8>>, SandboxError> {
-    let options = DownloadFromContainerOptionsBuilder::new().path(path).build();
-    let download = engine
-        .docker
-        .download_from_container(container.name(), Some(options))
-        .map_ok(Vec::from)
-        .try_concat();
-    let archive = optional(download.await)
-        .map_err(engine.failed("read a file of the image"))?
-        .unwrap_or_default();
-    let contents = || {
-        let mut archive = tar::Archive::new(archive.as_slice());
-        let mut entry = archive
-            .entries()
-            .ok()?
-            .next()?
-            .ok()
-            .filter(|entry| entry.header().entry_type().is_file())?;
-        let mut bytes = Vec::new();
-        entry.read_to_end(&mut bytes).ok().map(|_| bytes)
-    };
-    Ok(contents())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_agent_comes_before_an_images_own_user_1000() {
-        let passwd = with_entry(
-            b"root:x:0:0\nnode:x:1000:1000\nagent:x:7:7\nnobody:x:65534:1000",
-            "agent:x:1000:1000",
-        );
-        assert_eq!(
-            passwd,
-            b"root:x:0:0\nnobody:x:65534:1000\nagent:x:1000:1000\nnode:x:1000:1000\n"
-        );
-    }
+    let is_musl = musl && (!glibc || has_any(&["/etc/alpine-release"]).await?);
+    Ok(if is_musl { Some(Libc::Musl) } else { glibc.then_some(Libc::Glibc) })
 }

@@ -1,37 +1,76 @@
 //! The connection to the engine, and its errors in our words.
 
+use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use bollard::Docker;
 use bollard::errors::Error;
+use bollard::{BollardRequest, ClientVersion, Docker};
 
+use super::address::{self, Address};
+use super::ssh::Ssh;
 use crate::Environment;
 use crate::error::with_causes;
 use crate::sandbox::SandboxError;
 
+const TIMEOUT_S: u64 = 120;
+
 /// For calls that move hundreds of megabytes before the engine answers.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// The oldest API that has all that we use.
+pub(super) const OLDEST_API: ClientVersion = ClientVersion { major_version: 1, minor_version: 41 };
 
 #[derive(Clone)]
 pub(super) struct Engine {
     pub(super) docker: Docker,
-    address: String,
+    pub(super) address: Address,
+    environment: Arc<Environment>,
 }
 
 impl Engine {
     /// Makes no request. Calls carry no API version, so the engine uses its own and none is negotiated.
-    pub(super) fn connect(environment: &Environment) -> Result<Self, SandboxError> {
-        Self::at(super::address::find(environment)?)
+    pub(super) fn connect(environment: &Arc<Environment>) -> Result<Self, SandboxError> {
+        Self::at(address::find(environment)?, environment.clone())
     }
 
-    fn at(address: String) -> Result<Self, SandboxError> {
-        match Docker::connect_with_host(&address) {
-            Ok(docker) => Ok(Self { docker, address }),
-            Err(Error::SocketNotFoundError(_)) => {
-                Err(SandboxError::NoEngine { address, reason: "there is no such socket".into() })
+    fn at(address: Address, environment: Arc<Environment>) -> Result<Self, SandboxError> {
+        let url = address.url.as_str();
+        let refuse = |reason: &str| SandboxError::NoEngine {
+            address: without_password(url),
+            reason: reason.into(),
+        };
+        let connected = match (url.split_once("://").map(|it| it.0), &address.certificates) {
+            (Some("unix"), _) => Docker::connect_with_unix(url, TIMEOUT_S, &OLDEST_API),
+            (Some("tcp"), None) => Docker::connect_with_http(url, TIMEOUT_S, &OLDEST_API),
+            (Some("tcp"), Some(folder)) => {
+                let [key, certificate, ca] =
+                    ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
+                Docker::connect_with_ssl(url, &key, &certificate, &ca, TIMEOUT_S, &OLDEST_API)
             }
-            Err(error) => Err(SandboxError::NoEngine { address, reason: reason(&error) }),
+            (Some("ssh"), _) => {
+                let ssh = Arc::new(Ssh::new(url, environment.clone()).map_err(refuse)?);
+                let send = move |request| ssh.clone().send(request);
+                Docker::connect_with_custom_transport(
+                    send,
+                    Some("http://docker"),
+                    TIMEOUT_S,
+                    &OLDEST_API,
+                )
+            }
+            _ => return Err(refuse("an address starts with unix://, tcp:// or ssh://")),
+        };
+        match connected {
+            Ok(docker) => Ok(Self {
+                docker: docker.with_request_modifier(without_version),
+                address,
+                environment,
+            }),
+            Err(Error::SocketNotFoundError(_)) => Err(refuse("there is no such socket")),
+            Err(Error::CertPathError { path }) => {
+                Err(refuse(&format!("cannot read {}", path.display())))
+            }
+            Err(error) => Err(refuse(&reason(&error))),
         }
     }
 
@@ -47,8 +86,14 @@ impl Engine {
                     std::iter::successors(Some(err as &dyn std::error::Error), |it| it.source())
                         .last();
                 SandboxError::NoEngine {
-                    address: self.address.clone(),
+                    address: self.address.url.clone(),
                     reason: cause.map(ToString::to_string).unwrap_or_default(),
+                }
+            }
+            Error::IOError { err } if err.kind() == std::io::ErrorKind::HostUnreachable => {
+                SandboxError::NoEngine {
+                    address: self.address.url.clone(),
+                    reason: err.to_string(),
                 }
             }
             _ => SandboxError::Engine { action, reason: reason(&error) },
@@ -61,14 +106,28 @@ impl Engine {
         &self,
         work: impl AsyncFnOnce(Result<Self, SandboxError>) + Send + 'static,
     ) -> std::io::Result<JoinHandle<()>> {
-        let address = self.address.clone();
+        let (address, environment) = (self.address.clone(), self.environment.clone());
         std::thread::Builder::new().spawn(move || {
             if let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build()
             {
-                runtime.block_on(async { work(Self::at(address)).await });
+                runtime.block_on(async { work(Self::at(address, environment)).await });
             }
         })
     }
+}
+
+/// New engines refuse old versions, and old ones new. Bollard leaves the version out only where it
+/// reads the process's environment itself.
+fn without_version(mut request: BollardRequest) -> BollardRequest {
+    if let Ok(uri) = request.uri().to_string().replacen(&format!("/v{OLDEST_API}/"), "/", 1).parse()
+    {
+        *request.uri_mut() = uri;
+    }
+    request
+}
+
+fn without_password(url: &str) -> String {
+    crate::secret::Scrubber::new(crate::secret::url_password(url)).text(url)
 }
 
 /// The engine's own words, without bollard's around them.

@@ -1,20 +1,20 @@
-//! From the image that was asked for to one that has the bridge.
+//! An image on the engine, and what its labels say that it has.
 
-use std::collections::HashMap;
+use bollard::models::ImageConfig;
+use bollard::query_parameters::InspectImageOptions;
 
-use bollard::query_parameters::{CreateImageOptionsBuilder, InspectImageOptions};
-use futures_util::TryStreamExt;
-
-use super::engine::{Engine, optional, reason};
-use super::{bake, derive};
+use super::engine::{Engine, optional};
+use super::stash;
 use crate::context::Context;
-use crate::package::{Libc, Package, Platform};
-use crate::sandbox::{BRIDGE_ARCHITECTURE, SandboxError};
-use crate::text;
+use crate::package::{Architecture, Libc, Platform};
+use crate::sandbox::{SandboxError, bridge};
 
 /// Says that the bridge, the agent's user and its folders are in the image.
 pub(super) const BAKED_LABEL: &str = "cofferdam.protocol";
 pub(super) const LIBC_LABEL: &str = "cofferdam.libc";
+
+/// With an agent's name after it, gives that agent's version.
+pub(super) const AGENT_LABEL: &str = "cofferdam.agent.";
 
 pub(super) struct Image {
     /// As the user knows it.
@@ -22,7 +22,7 @@ pub(super) struct Image {
     pub(super) id: String,
     /// As in `linux/amd64`.
     system: String,
-    labels: HashMap<String, String>,
+    pub(super) config: ImageConfig,
 }
 
 impl Image {
@@ -37,11 +37,12 @@ impl Image {
                 image.os.unwrap_or_default(),
                 image.architecture.unwrap_or_default()
             ),
-            labels: image.config.and_then(|config| config.labels).unwrap_or_default(),
+            config: image.config.unwrap_or_default(),
         }))
     }
 
-    /// The image with this tag. If there is none, `make` makes it while other runs wait.
+    /// The image with this tag, from the engine or the cache. If neither has it, `make` makes it
+    /// while other runs wait.
     pub(super) async fn find_or_make(
         context: &Context,
         engine: &Engine,
@@ -52,10 +53,13 @@ impl Image {
             return Ok(image);
         }
         let _lock = context.lock(tag).await?;
+        if Self::find(engine, tag).await?.is_none() {
+            stash::load(context, engine, tag).await;
+        }
         if let Some(image) = Self::find(engine, tag).await? {
             return Ok(image);
         }
-        make.await?;
+        Box::pin(make).await?;
         let vanished = || SandboxError::Engine {
             action: "keep an image",
             reason: format!("{tag} is gone again"),
@@ -63,74 +67,34 @@ impl Image {
         Self::find(engine, tag).await?.ok_or_else(vanished)
     }
 
-    pub(super) fn has_agent(&self, name: &str) -> bool {
-        self.labels.contains_key(&format!("cofferdam.agent.{name}"))
+    pub(super) fn label(&self, name: &str) -> Option<&str> {
+        self.config.labels.as_ref()?.get(name).map(String::as_str)
     }
 
-    /// What programs must be built for. Fails where the embedded bridge could not run.
+    pub(super) fn agent_version(&self, name: &str) -> Option<&str> {
+        self.label(&format!("{AGENT_LABEL}{name}"))
+    }
+
+    /// What programs must be built for. An image of ours or a derived one knows its C library.
     pub(super) fn platform(&self) -> Result<Platform, SandboxError> {
-        let needed = BRIDGE_ARCHITECTURE.name();
-        if self.system != format!("linux/{needed}") {
-            return Err(SandboxError::Platform {
-                image: self.name.clone(),
-                found: self.system.clone(),
-                needed,
-            });
-        }
-        let libc = if self.labels.get(LIBC_LABEL).is_some_and(|libc| libc == "musl") {
-            Libc::Musl
-        } else {
-            Libc::Glibc
-        };
-        Ok(Platform { architecture: BRIDGE_ARCHITECTURE, libc })
+        let libc = if self.label(LIBC_LABEL) == Some("musl") { Libc::Musl } else { Libc::Glibc };
+        let is_ours = |it: &Architecture| self.system == format!("linux/{}", it.name());
+        let architecture = [Architecture::Amd64, Architecture::Arm64].into_iter().find(is_ours);
+        Ok(Platform { architecture: architecture.ok_or_else(|| self.foreign())?, libc })
     }
-}
 
-pub(super) async fn resolve(
-    context: &Context,
-    engine: &Engine,
-    name: Option<&str>,
-    agent: Option<&Package>,
-) -> Result<Image, SandboxError> {
-    let image = match (name, agent) {
-        (Some(name), _) => {
-            Image::find_or_make(context, engine, name, pull(context, engine, name)).await?
-        }
-        (None, Some(agent)) => bake::with_agent(context, engine, agent).await?,
-        (None, None) => bake::base(context, engine).await?,
-    };
-    if image.labels.contains_key(BAKED_LABEL) {
-        return Ok(image);
+    /// The bridge for its processor.
+    pub(super) fn bridge(&self) -> Result<&'static [u8], SandboxError> {
+        bridge::for_architecture(self.platform()?.architecture).ok_or_else(|| self.foreign())
     }
-    let derived = derive::with_bridge(context, engine, &image).await?;
-    Ok(Image { name: image.name, ..derived })
-}
 
-async fn pull(context: &Context, engine: &Engine, image: &str) -> Result<(), SandboxError> {
-    // Without a tag the engine would pull every one.
-    let tagged = image.rsplit('/').next().is_some_and(|last| last.contains(':'));
-    let options = CreateImageOptionsBuilder::new()
-        .from_image(image)
-        .tag(if tagged { "" } else { "latest" })
-        .build();
-    let mut updates = engine.docker.create_image(Some(options), None, None);
-    let missing =
-        |error| SandboxError::MissingImage { image: image.to_owned(), reason: reason(&error) };
-    let mut announced = false;
-    while let Some(update) = updates.try_next().await.map_err(missing)? {
-        // Only now, so that an image that does not exist gives one line.
-        if !std::mem::replace(&mut announced, true) {
-            context.step(format!("Pulling {image}"));
+    fn foreign(&self) -> SandboxError {
+        SandboxError::Platform {
+            image: self.name.clone(),
+            found: self.system.clone(),
+            carried: bridge::systems(),
         }
-        let so_far = update
-            .progress_detail
-            .and_then(|detail| detail.current)
-            .map(|bytes| text::size(bytes.unsigned_abs()));
-        context.detail(
-            [update.id, update.status, so_far].into_iter().flatten().collect::<Vec<_>>().join(" "),
-        );
     }
-    Ok(())
 }
 
 /// A tag that changes whenever any of the parts does.
@@ -139,4 +103,14 @@ pub(super) fn content_tag(repository: &str, parts: &[&str]) -> String {
         "{repository}:{:016x}",
         twox_hash::XxHash3_128::oneshot(parts.join("\0").as_bytes()) >> 64
     )
+}
+
+/// Whether a name is one that `content_tag` made.
+pub(super) fn is_content_tag(name: &str) -> bool {
+    let name =
+        name.strip_prefix("localhost/").or(name.strip_prefix("docker.io/library/")).unwrap_or(name);
+    let is_hash = |tag: &str| tag.len() == 16 && tag.bytes().all(|byte| byte.is_ascii_hexdigit());
+    name.split_once(':').is_some_and(|(name, tag)| {
+        name.starts_with("cofferdam-") && !name.contains('/') && is_hash(tag)
+    })
 }

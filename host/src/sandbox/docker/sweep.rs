@@ -1,47 +1,127 @@
 //! Lists our containers, and removes what dead owners left.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use bollard::query_parameters::{
-    ListContainersOptionsBuilder, ListVolumesOptionsBuilder, RemoveVolumeOptions,
+    ListContainersOptionsBuilder, ListImagesOptions, ListVolumesOptionsBuilder, RemoveImageOptions,
+    RemoveVolumeOptions,
 };
 
-use super::config::{NAME_LABEL, ROLE_LABEL, SCRATCH_ROLE};
+use super::config::{KEEP_LABEL, NAME_LABEL, ROLE_LABEL, SCRATCH_ROLE, STOCK_ROLE};
 use super::container::force_removal;
 use super::engine::{Engine, status};
-use crate::Environment;
-use crate::sandbox::{ContainerInfo, Owner, Removed, SandboxError, owner};
+use super::image::is_content_tag;
+use crate::sandbox::{ContainerInfo, Owner, Removal, Removed, SandboxError, owner};
+use crate::{ConfigError, Environment};
 
 pub(crate) async fn containers(
-    environment: &Environment,
+    environment: &Arc<Environment>,
 ) -> Result<Vec<ContainerInfo>, SandboxError> {
     list(&Engine::connect(environment)?).await
 }
 
-pub(crate) async fn remove_abandoned(environment: &Environment) -> Result<Removed, SandboxError> {
+pub(in crate::sandbox) async fn remove(
+    environment: &Arc<Environment>,
+    removal: &Removal,
+) -> Result<Removed, SandboxError> {
     let engine = Engine::connect(environment)?;
+    for name in &removal.named {
+        kept(&engine, Some(name)).await?;
+    }
     let mut removed = Removed::default();
-    for container in list(&engine).await?.into_iter().filter(ContainerInfo::is_abandoned) {
+    for container in list(&engine).await?.into_iter().filter(|it| removal.takes(it)) {
         force_removal(&engine, &container.name).await?;
         removed.containers.push(container.name);
     }
+    removed.volumes = remove_volumes(&engine, SCRATCH_ROLE, |owner| owner == Owner::Dead).await?;
+    if removal.cache {
+        removed
+            .volumes
+            .extend(remove_volumes(&engine, STOCK_ROLE, |owner| owner != Owner::Alive).await?);
+        removed.images = remove_images(&engine).await?;
+    }
+    Ok(removed)
+}
 
-    let role = format!("{ROLE_LABEL}={SCRATCH_ROLE}");
-    let filters = HashMap::from([("label", vec![role.as_str()]), ("dangling", vec!["true"])]);
+/// The kept container with this name, or this machine's newest.
+pub(super) async fn kept(
+    engine: &Engine,
+    name: Option<&str>,
+) -> Result<ContainerInfo, SandboxError> {
+    let is_meant = |it: &ContainerInfo| {
+        name.map_or(it.is_kept() && it.owner != Owner::Unknown, |name| it.name == name)
+    };
+    match list(engine).await?.into_iter().filter(is_meant).min_by_key(|it| it.age_s) {
+        Some(found) if found.is_kept() => Ok(found),
+        Some(found) => Err(in_use(&found.name)),
+        None => {
+            let missing = name.map_or("this machine has kept none".into(), |name| {
+                format!("none is named {name:?}")
+            });
+            Err(no_container(format!(
+                "{missing}; `cofferdam ps` lists them, and --cleanup never keeps one"
+            )))
+        }
+    }
+}
+
+pub(super) fn in_use(name: &str) -> SandboxError {
+    no_container(format!("{name} is in use"))
+}
+
+fn no_container(reason: String) -> SandboxError {
+    ConfigError::Option { option: "a kept container", reason }.into()
+}
+
+/// Of those that no container uses.
+async fn remove_volumes(
+    engine: &Engine,
+    role: &str,
+    goes: fn(Owner) -> bool,
+) -> Result<Vec<String>, SandboxError> {
+    let role = format!("{ROLE_LABEL}={role}");
+    let filters = HashMap::from([("label", vec![role.as_str()])]);
     let listed = engine
         .docker
         .list_volumes(Some(ListVolumesOptionsBuilder::new().filters(&filters).build()))
         .await;
-    let volumes = listed.map_err(engine.failed("list volumes"))?.volumes.unwrap_or_default();
-    for volume in volumes.into_iter().filter(|volume| owner::of(&volume.labels) == Owner::Dead) {
-        match engine.docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await {
-            Ok(()) => removed.volumes.push(volume.name),
-            // Someone else has removed it meanwhile, or has a use for it.
-            Err(error) if matches!(status(&error), Some(404 | 409)) => {}
-            Err(error) => return Err(engine.failed("remove a volume")(error)),
+    let mut removed = Vec::new();
+    for volume in listed.map_err(engine.failed("list volumes"))?.volumes.unwrap_or_default() {
+        if goes(owner::of(&volume.labels)) {
+            let outcome =
+                engine.docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await;
+            removed.extend(
+                unless_taken(outcome)
+                    .map_err(engine.failed("remove a volume"))?
+                    .map(|()| volume.name),
+            );
         }
     }
     Ok(removed)
+}
+
+async fn remove_images(engine: &Engine) -> Result<Vec<String>, SandboxError> {
+    let listed = engine.docker.list_images(None::<ListImagesOptions>).await;
+    let tags =
+        listed.map_err(engine.failed("list images"))?.into_iter().flat_map(|image| image.repo_tags);
+    let mut removed = Vec::new();
+    for tag in tags.filter(|tag| is_content_tag(tag)) {
+        let outcome = engine.docker.remove_image(&tag, None::<RemoveImageOptions>, None).await;
+        removed
+            .extend(unless_taken(outcome).map_err(engine.failed("remove an image"))?.map(|_| tag));
+    }
+    Ok(removed)
+}
+
+/// Passes over what someone else has removed meanwhile, or has a use for.
+fn unless_taken<T>(
+    outcome: Result<T, bollard::errors::Error>,
+) -> Result<Option<T>, bollard::errors::Error> {
+    match outcome {
+        Err(error) if matches!(status(&error), Some(404 | 409)) => Ok(None),
+        outcome => outcome.map(Some),
+    }
 }
 
 async fn list(engine: &Engine) -> Result<Vec<ContainerInfo>, SandboxError> {
@@ -67,6 +147,7 @@ async fn list(engine: &Engine) -> Result<Vec<ContainerInfo>, SandboxError> {
             age_s: ContainerInfo::age_s(container.created?),
             pid: owner::pid(&labels),
             owner: owner::of(&labels),
+            may_be_kept: labels.get(KEEP_LABEL).is_some_and(|keep| keep == "true"),
         })
     });
     Ok(ours.collect())

@@ -6,9 +6,9 @@
 use bollard::models::{Mount, MountType, VolumeCreateRequest};
 
 use super::archive::{self, Item};
+use super::config::{self, mount};
 use super::container::Container;
 use super::engine::{Engine, optional};
-use super::{config, derive};
 use crate::context::Context;
 use crate::package::{Build, Package};
 use crate::sandbox::{SandboxError, layout};
@@ -19,6 +19,8 @@ const HELPER_MOUNT: &str = "/cofferdam-volume";
 pub(super) enum Stock<'a> {
     /// `/etc/hosts`, which the engine leaves empty when it sets up no network.
     Hosts,
+    /// An empty file, to cover each of these paths.
+    Blank(&'a [String]),
     /// An agent, for an image that does not have it.
     Agent(&'a Package, &'a Build),
 }
@@ -34,6 +36,7 @@ impl Stock<'_> {
             };
             match self {
                 Self::Hosts => vec![last_file("/etc/hosts".into())],
+                Self::Blank(paths) => paths.iter().cloned().map(last_file).collect(),
                 Self::Agent(agent, _) => {
                     let directory = layout::agent_dir(agent.name);
                     vec![
@@ -56,7 +59,7 @@ impl Stock<'_> {
         let _lock = context.lock(&name).await?;
         let request = VolumeCreateRequest {
             name: Some(name.clone()),
-            labels: Some(config::labels("stock")),
+            labels: Some(config::labels(config::STOCK_ROLE)),
             ..Default::default()
         };
         engine.docker.create_volume(request).await.map_err(engine.failed("create a volume"))?;
@@ -64,7 +67,7 @@ impl Stock<'_> {
         let items = self.items(context).await?;
         let mounts = vec![mount(MountType::VOLUME, name, HELPER_MOUNT.into(), false)];
         let helper = Container::create(engine, config::helper(image, mounts)).await?;
-        if !derive::exists(engine, &helper, &format!("{HELPER_MOUNT}/{LAST_FILE}")).await? {
+        if archive::stat(engine, &helper, &format!("{HELPER_MOUNT}/{LAST_FILE}")).await?.is_none() {
             archive::put(context, engine, &helper, HELPER_MOUNT, items).await?;
         }
         helper.remove().await
@@ -79,8 +82,9 @@ impl Stock<'_> {
                 );
                 Ok(vec![Item::file(LAST_FILE, 0o644, hosts.into_bytes())])
             }
+            Self::Blank(_) => Ok(vec![Item::file(LAST_FILE, 0o644, Vec::new())]),
             Self::Agent(agent, build) => {
-                let mut items = Item::programs(build, &agent.fetch(context, build).await?);
+                let mut items = Item::programs(build, &agent.fetch(context, build).await?, "");
                 context
                     .step(format!("Copying {} {} to the engine, once", agent.name, agent.version));
                 items.push(Item::file(LAST_FILE, 0o644, Vec::new()));
@@ -92,6 +96,7 @@ impl Stock<'_> {
     fn name(&self) -> String {
         match self {
             Self::Hosts => "cofferdam-hosts-1".into(),
+            Self::Blank(_) => "cofferdam-blank-1".into(),
             Self::Agent(agent, build) => format!("cofferdam-{}", agent.key(build)),
         }
     }
@@ -100,14 +105,4 @@ impl Stock<'_> {
 /// Whether the engine refused a container because a volume lacks its last file.
 pub(super) fn is_unfilled(error: &SandboxError) -> bool {
     matches!(error, SandboxError::Engine { reason, .. } if reason.contains(LAST_FILE))
-}
-
-fn mount(kind: MountType, source: String, target: String, read_only: bool) -> Mount {
-    Mount {
-        typ: Some(kind),
-        source: Some(source),
-        target: Some(target),
-        read_only: Some(read_only),
-        ..Default::default()
-    }
 }

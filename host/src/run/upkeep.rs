@@ -1,0 +1,82 @@
+//! What a runner does beside runs: images, the cache, kept containers and clean-up.
+
+use super::request::Request;
+use super::{RunOptions, Runner};
+use crate::agent::{Agent, BUILT_IN};
+use crate::context::Context;
+use crate::sandbox::{
+    self, Cleanup, ContainerInfo, Removal, Removed, Sandbox, SandboxError, images,
+};
+use crate::{Check, Progress, Workspace};
+
+impl Runner {
+    /// Bakes the bridge, these agents and a user that is not root into any base, with no setuid
+    /// file left. The image gets its tag only once they have all started in it.
+    pub async fn build_image(
+        &self,
+        from: &str,
+        agents: &[&dyn Agent],
+        tag: &str,
+    ) -> Result<(), SandboxError> {
+        let packages: Vec<_> = agents.iter().filter_map(|agent| agent.package()).collect();
+        self.concluded(images::build(&self.context, from, &packages, tag).await)
+    }
+
+    /// Audits any image. An agent that cannot run in it is a fault if it is baked in or `required`.
+    pub async fn check_image(
+        &self,
+        image: &str,
+        required: &[&dyn Agent],
+    ) -> Result<Vec<Check>, SandboxError> {
+        let names: Vec<_> = required.iter().map(|agent| agent.name()).collect();
+        let others = BUILT_IN.iter().filter(|agent| !names.contains(&agent.name()));
+        let packages: Vec<_> =
+            required.iter().chain(others).filter_map(|agent| agent.package()).collect();
+        self.concluded(images::check(&self.context, image, &packages, &names).await)
+    }
+
+    /// Fetches, pulls and builds all that runs with these options need, and saves it in the cache.
+    /// With that cache a new engine needs no network. `None` prepares for commands.
+    pub async fn prepare(
+        &self,
+        agent: Option<&dyn Agent>,
+        options: RunOptions,
+    ) -> Result<(), SandboxError> {
+        let request = self.rehearsal(options)?;
+        let context = Context { fills_cache: true, ..self.context.clone() };
+        let started =
+            Sandbox::start(&context, &request.spec, agent.and_then(Agent::package).as_ref()).await;
+        self.concluded(started)?.close().await
+    }
+
+    /// A request for the same sandbox, which is never kept and copies nothing.
+    pub(super) fn rehearsal(&self, mut options: RunOptions) -> Result<Request, crate::ConfigError> {
+        options.sandbox.cleanup = Some(Cleanup::Always);
+        if options.bind.or(self.defaults.bind) != Some(true) {
+            options.workspace = Some(Workspace::None);
+        }
+        self.request(options)
+    }
+
+    /// Starts a kept container again: this one, or this machine's newest. It has its files, and no
+    /// gateway and none of the run's variables. Closing it stops it.
+    pub async fn reopen(&self, name: Option<&str>) -> Result<Sandbox, SandboxError> {
+        Sandbox::reopen(&self.context, name).await
+    }
+
+    /// Cofferdam's containers on the engine, whichever process or machine made them.
+    pub async fn containers(&self) -> Result<Vec<ContainerInfo>, SandboxError> {
+        sandbox::containers(&self.context.environment).await
+    }
+
+    /// Removes what dead processes left, and whatever else is asked for. A runner's first sandbox
+    /// starts the first part by itself, in the background.
+    pub async fn remove(&self, removal: &Removal) -> Result<Removed, SandboxError> {
+        sandbox::remove(&self.context, removal).await
+    }
+
+    pub(super) fn concluded<T>(&self, outcome: T) -> T {
+        (self.context.on_progress)(Progress::Done);
+        outcome
+    }
+}

@@ -1,0 +1,75 @@
+//! Has the engine build an image, and shows how far it has got.
+
+use std::collections::{HashMap, VecDeque};
+
+use bollard::query_parameters::BuildImageOptionsBuilder;
+use futures_util::TryStreamExt;
+
+use super::archive::{self, Item};
+use super::engine::{Engine, reason};
+use crate::context::Context;
+use crate::sandbox::SandboxError;
+
+pub(super) const DOCKERFILE: &str = "Dockerfile";
+
+/// The engine passes these to `RUN` steps, and keeps them out of the image and its history.
+const PROXY_ARGUMENTS: [&str; 6] =
+    ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"];
+
+/// How much of a failed step's output its error quotes.
+const LAST_LINES: usize = 3;
+
+/// Builds from a context of `items`, one of which has the name `dockerfile`.
+pub(super) async fn build(
+    context: &Context,
+    engine: &Engine,
+    tag: &str,
+    dockerfile: &str,
+    items: Vec<Item>,
+    arguments: &[(&str, &str)],
+) -> Result<(), SandboxError> {
+    let proxies =
+        PROXY_ARGUMENTS.into_iter().filter_map(|name| Some((name, context.environment.get(name)?)));
+    let arguments: HashMap<_, _> = proxies.chain(arguments.iter().copied()).collect();
+    let options =
+        BuildImageOptionsBuilder::new().t(tag).dockerfile(dockerfile).rm(true).forcerm(true);
+    let archive = bollard::body_try_stream(archive::stream(archive::spool(context, items).await?));
+
+    let docker = engine.patient();
+    let mut updates =
+        docker.build_image(options.buildargs(&arguments).build(), None, Some(archive));
+    let mut last_lines = VecDeque::new();
+    loop {
+        let update = match updates.try_next().await {
+            Ok(Some(update)) => update,
+            Ok(None) => return Ok(()),
+            Err(error) => {
+                last_lines.push_back(reason(&error));
+                return Err(SandboxError::Build {
+                    image: tag.to_owned(),
+                    reason: Vec::from(last_lines).join("; "),
+                });
+            }
+        };
+        // The engine colours a step's error output.
+        let text = update
+            .stream
+            .or(update.status)
+            .unwrap_or_default()
+            .replace("\x1b[91m", "")
+            .replace("\x1b[0m", "");
+        let is_bookkeeping =
+            |line: &str| line.starts_with("--") || line.starts_with("Removing intermediate");
+        for line in text
+            .split(['\n', '\r'])
+            .map(str::trim)
+            .filter(|line| !line.is_empty() && !is_bookkeeping(line))
+        {
+            context.detail(line);
+            if last_lines.len() == LAST_LINES {
+                last_lines.pop_front();
+            }
+            last_lines.push_back(line.to_owned());
+        }
+    }
+}

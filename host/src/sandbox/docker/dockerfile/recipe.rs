@@ -1,0 +1,88 @@
+//! What a Dockerfile takes from outside: other images, and paths of its context.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use parse_dockerfile::{Flag, Instruction, Source};
+
+use crate::text;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Debug, Default)]
+pub(super) struct Recipe {
+    pub(super) images: Vec<String>,
+    /// The sources of its `COPY` and `ADD` steps, as written.
+    pub(super) sources: Vec<String>,
+}
+
+impl Recipe {
+    pub(super) fn read(path: &Path) -> io::Result<Self> {
+        Self::parse(&text::read(File::open(path)?, MAX_FILE_BYTES)?).map_err(io::Error::other)
+    }
+
+    fn parse(text: &str) -> Result<Self, parse_dockerfile::Error> {
+        let dockerfile = parse_dockerfile::parse(text)?;
+        let defaults =
+            dockerfile.global_args().flat_map(|it| it.arguments.value.split_whitespace());
+        let mut defaults: Vec<_> = defaults.filter_map(|it| it.split_once('=')).collect();
+        // `$BASE_TAG` before `$BASE`.
+        defaults.sort_by_key(|(name, _)| std::cmp::Reverse(name.len()));
+        let expand = |name: &str| {
+            defaults.iter().fold(name.to_owned(), |name, (argument, value)| {
+                let value = value.trim_matches(['"', '\'']);
+                name.replace(&format!("${{{argument}}}"), value)
+                    .replace(&format!("${argument}"), value)
+            })
+        };
+        let flag = |flags: &[Flag<'_>], name: &str| {
+            flags
+                .iter()
+                .find(|it| it.name.value == name)
+                .and_then(|it| Some(it.value.as_ref()?.value.to_string()))
+        };
+
+        let (mut recipe, mut stages) = (Self::default(), vec!["scratch".to_owned()]);
+        for instruction in &dockerfile.instructions {
+            let (image, sources) = match instruction {
+                // One for another platform is the builder's to pull.
+                Instruction::From(from) => {
+                    (from.options.is_empty().then(|| expand(&from.image.value)), &[][..])
+                }
+                Instruction::Copy(copy) => flag(&copy.options, "from")
+                    .map_or((None, &copy.src[..]), |from| (Some(from), &[])),
+                Instruction::Add(add) => (None, &add.src[..]),
+                _ => continue,
+            };
+            let is_image = |name: &String| {
+                !stages.contains(&name.to_lowercase())
+                    && !name.contains('$')
+                    && name.parse::<u32>().is_err()
+            };
+            recipe.images.extend(image.filter(is_image));
+            recipe.sources.extend(sources.iter().filter_map(|source| match source {
+                Source::Path(path) if !path.value.contains("://") => Some(path.value.to_string()),
+                _ => None,
+            }));
+            if let Instruction::From(from) = instruction {
+                stages.extend(from.as_.iter().map(|(_, name)| name.value.to_lowercase()));
+            }
+        }
+        Ok(recipe)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn images_are_told_from_stages_and_sources_from_both() {
+        let text = "\u{feff}ARG V=\"12\"\r\nfrom debian:${V} as Build\r\nCOPY a \\\r\n b/*.txt /x/\r\n\
+            FROM build\r\nCOPY --from=0 /x /x\r\nCOPY --from=tools:1 /y /y\r\nADD [\"c d\", \"/z\"]\r\nFROM scratch\r\n";
+        let recipe = Recipe::parse(text).unwrap();
+        assert_eq!(recipe.images, ["debian:12", "tools:1"]);
+        assert_eq!(recipe.sources, ["a", "b/*.txt", "c d"]);
+    }
+}

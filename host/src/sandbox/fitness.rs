@@ -1,0 +1,81 @@
+//! Whether an agent can run in a sandbox, found out before any model is called.
+
+use std::time::Duration;
+
+use cofferdam_protocol::client::{self, Process};
+use cofferdam_protocol::{ExitStatus, Spawn, SpawnFailure};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::{Sandbox, SandboxError};
+use crate::package::Package;
+use crate::text;
+
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// How much of a failed trial's stderr is quoted.
+const QUOTED_BYTES: usize = 400;
+
+enum Trial {
+    Ran,
+    Missing,
+    Failed(String),
+}
+
+impl Sandbox {
+    /// An agent that was baked in has been tried already, when its image was built.
+    pub(crate) async fn admit(&self, agent: &Package) -> Result<(), SandboxError> {
+        self.try_agent(agent, !self.facts.has_agent_baked_in).await
+    }
+
+    pub(crate) async fn try_agent(
+        &self,
+        agent: &Package,
+        starts_it: bool,
+    ) -> Result<(), SandboxError> {
+        let mut faults = Vec::new();
+        for &program in agent.needs {
+            if !matches!(self.trial(program).await?, Trial::Ran) {
+                faults.push(format!("it needs {program} on the PATH"));
+            }
+        }
+        if starts_it {
+            match self.trial(&format!("{}/{}", self.layout.agent, agent.program)).await? {
+                Trial::Ran => {}
+                // The file is there, so what is missing is its loader.
+                Trial::Missing => faults.push("it needs glibc or musl".into()),
+                Trial::Failed(said) => faults.push(format!("it does not start: {said}")),
+            }
+        }
+        if faults.is_empty() {
+            Ok(())
+        } else {
+            Err(SandboxError::Unfit { agent: agent.name, reason: faults.join(", and ") })
+        }
+    }
+
+    async fn trial(&self, program: &str) -> Result<Trial, SandboxError> {
+        let trial = async {
+            let Process { mut stdin, stdout: _unread, stderr, mut handle } =
+                self.client.spawn(Spawn::new([program, "--version"])).await?;
+            let mut said = Vec::new();
+            stdin.shutdown().await?;
+            stderr.take(QUOTED_BYTES as u64).read_to_end(&mut said).await?;
+            Ok(match handle.wait().await? {
+                ExitStatus::Code(0) => Trial::Ran,
+                exit => Trial::Failed(format!(
+                    "{exit}: {}",
+                    text::one_line(&String::from_utf8_lossy(&said), QUOTED_BYTES)
+                )),
+            })
+        };
+        match tokio::time::timeout(TRIAL_TIMEOUT, trial).await {
+            Ok(Ok(trial)) => Ok(trial),
+            Ok(Err(client::Error::SpawnFailed { reason: SpawnFailure::NotFound, .. })) => {
+                Ok(Trial::Missing)
+            }
+            Ok(Err(client::Error::SpawnFailed { message, .. })) => Ok(Trial::Failed(message)),
+            Ok(Err(error)) => Err(self.explain(error).await),
+            Err(_) => Ok(Trial::Failed("it hangs".into())),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! The local backend: the same bridge as a child of the host, in a temporary folder.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use tokio::process::{Child, Command};
+
+use super::layout::Layout;
+use super::{Owner, SHUTDOWN_TIMEOUT, SandboxError, Streams, bridge, owner};
+use crate::Environment;
+use crate::context::{Context, blocking};
+use crate::package::{Architecture, Libc, Package, Platform};
+
+const FOLDER_PREFIX: &str = "cofferdam-local-";
+
+/// All that a process gets of the host's variables, by exact name. Model credentials are not
+/// here: the gateway holds them.
+const PASSED_ON: [&str; 17] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "SHELL",
+    "LANG",
+    "LC_ALL",
+    "TERM",
+    "ANTHROPIC_DEFAULT_OPUS_MODEL",
+    "ANTHROPIC_DEFAULT_SONNET_MODEL",
+    "ANTHROPIC_DEFAULT_HAIKU_MODEL",
+    "CLAUDE_CODE_SUBAGENT_MODEL",
+    "CLAUDE_CODE_MAX_RETRIES",
+    "CLAUDE_CODE_AUTO_COMPACT_WINDOW",
+    "CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS",
+    "MLFLOW_TRACKING_URI",
+    "MLFLOW_EXPERIMENT_NAME",
+    "AGENT_EVAL_RUNS_DIR",
+];
+
+/// A bridge and its folder. When its stdin closes, the bridge ends every process under it.
+pub(super) struct Local {
+    child: Child,
+    folder: Folder,
+}
+
+pub(super) fn passed_on(environment: &Environment) -> impl Iterator<Item = (String, String)> {
+    PASSED_ON.into_iter().filter_map(|name| Some((name.into(), environment.get(name)?.into())))
+}
+
+impl Local {
+    pub(super) async fn start(
+        context: &Context,
+        bound: Option<&Path>,
+        agent: Option<&Package>,
+    ) -> Result<(Self, Streams, Layout), SandboxError> {
+        if !cfg!(target_os = "linux") {
+            return Err(SandboxError::Local(io::Error::other("it needs Linux")));
+        }
+        let mut agent_dir = PathBuf::new();
+        if let Some(agent) = agent {
+            let libc =
+                if Path::new("/etc/alpine-release").exists() { Libc::Musl } else { Libc::Glibc };
+            agent_dir = agent
+                .fetch(context, agent.build(Platform { architecture: Architecture::OWN, libc })?)
+                .await?;
+        }
+        let program = unpacked_bridge(context).await?;
+        let launch = || {
+            let folder = Folder::create(&context.environment)?;
+            let [copy, state, temporary] =
+                ["workspace", "state", "tmp"].map(|name| folder.0.join(name));
+            [&copy, &state, &temporary].into_iter().try_for_each(fs::create_dir)?;
+            let workspace = bound.unwrap_or(&copy);
+            let mut command = Command::new(&program);
+            command
+                .env_clear()
+                .envs(passed_on(&context.environment))
+                .env("TMPDIR", temporary)
+                .current_dir(workspace);
+            // In a group of its own, so that Ctrl-C reaches the host alone and the work is saved.
+            command
+                .process_group(0)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::null());
+            let text = |path: &Path| {
+                path.to_str().map(String::from).ok_or(io::Error::other("a path is not UTF-8"))
+            };
+            let layout = Layout::new(text(workspace)?, text(&state)?, text(&agent_dir)?);
+            io::Result::Ok((command.spawn()?, folder, layout))
+        };
+        let (mut child, folder, layout) = launch().map_err(SandboxError::Local)?;
+        let (stdout, stdin) = child.stdout.take().zip(child.stdin.take()).expect("both are piped");
+        Ok((Self { child, folder }, (Box::new(stdout), Box::new(stdin)), layout))
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.folder.0.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    pub(super) async fn end(mut self) -> Result<(), SandboxError> {
+        if tokio::time::timeout(SHUTDOWN_TIMEOUT, self.child.wait()).await.is_err() {
+            let _ = self.child.kill().await;
+        }
+        let folder = self.folder.0.clone();
+        blocking(move || remove(&folder)).await.map_err(SandboxError::Local)
+    }
+}
+
+/// The embedded bridge as a file, which appears whole or not at all.
+async fn unpacked_bridge(context: &Context) -> io::Result<PathBuf> {
+    let folder = context.cache("bridges")?;
+    let path = folder.join(bridge::HASH);
+    let _lock = context.lock("bridges").await?;
+    if !path.exists() {
+        let mut file = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o755))
+            .tempfile_in(folder)?;
+        file.write_all(bridge::BRIDGE)?;
+        file.as_file().sync_all()?;
+        file.into_temp_path().persist(&path)?;
+    }
+    Ok(path)
+}
+
+/// Named after its owner, so that a later run can tell when it was left behind.
+struct Folder(PathBuf);
+
+impl Folder {
+    fn create(environment: &Environment) -> io::Result<Self> {
+        let name =
+            format!("{FOLDER_PREFIX}{}-{}", crate::secret::random_hex::<6>(), owner::as_name());
+        let path = temporary_dir(environment).canonicalize()?.join(name);
+        DirBuilder::new().mode(0o700).create(&path)?;
+        Ok(Self(path))
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        let _ = remove(&self.0);
+    }
+}
+
+fn temporary_dir(environment: &Environment) -> &Path {
+    Path::new(environment.get("TMPDIR").unwrap_or("/tmp"))
+}
+
+/// Removes the folders of this user's dead runs, and gives their paths.
+pub(super) fn remove_abandoned(environment: &Environment) -> Vec<String> {
+    let is_abandoned = |entry: &fs::DirEntry| {
+        let name = entry.file_name();
+        let owner =
+            name.to_str().and_then(|name| name.strip_prefix(FOLDER_PREFIX)?.split_once('-'));
+        owner.is_some_and(|(_, owner)| owner::of_name(owner) == Owner::Dead)
+            && entry
+                .metadata()
+                .is_ok_and(|it| it.is_dir() && it.uid() == nix::unistd::geteuid().as_raw())
+    };
+    let entries = fs::read_dir(temporary_dir(environment)).into_iter().flatten().flatten();
+    let removed =
+        entries.filter(is_abandoned).map(|entry| entry.path()).filter(|path| remove(path).is_ok());
+    removed.map(|path| path.display().to_string()).collect()
+}
+
+fn remove(folder: &Path) -> io::Result<()> {
+    fs::remove_dir_all(folder).or_else(|error| {
+        if error.kind() == io::ErrorKind::NotFound {
+            return Ok(());
+        }
+        // Go's module cache, for one, is made of folders that cannot be written.
+        let mut closed = vec![folder.to_owned()];
+        while let Some(folder) = closed.pop() {
+            fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
+            let entries = fs::read_dir(folder)?.flatten();
+            closed.extend(
+                entries
+                    .filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()))
+                    .map(|it| it.path()),
+            );
+        }
+        fs::remove_dir_all(folder)
+    })
+}
