@@ -123,7 +123,7 @@ async fn only_a_root_bridge_switches_user() {
         Err(Error::SpawnFailed { reason: SpawnFailure::User, .. })
     ));
 
-    options.profile = Profile::Root;
+    options.profile = Some(Profile::Root);
     let root = Runner::new(project.environment()).sandbox(&options).await.unwrap();
     let output = root.client().spawn(spawn).await.unwrap().output().await.unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stdout), "uid=4242 gid=4343 groups=4343\n");

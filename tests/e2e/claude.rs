@@ -187,7 +187,11 @@ fn an_image_that_claude_cannot_run_in_is_not_claudes_failure() {
         .cofferdam(&["run", "go", "--script=../unused.yaml", "--image", &image])
         .finish()
         .expect(3);
-    assert!(finished.err().contains("claude-code cannot run in this image"), "{}", finished.err());
+    assert!(
+        finished.err().contains("needs bash on the PATH, and it needs glibc or musl"),
+        "{}",
+        finished.err()
+    );
 }
 
 #[test]

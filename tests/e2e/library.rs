@@ -16,7 +16,7 @@ use crate::support::{Project, SUCCEED, docker};
 
 fn options(project: &Project) -> RunOptions {
     let mut options = RunOptions::default();
-    options.workspace = Workspace::Dir(project.path(""));
+    options.workspace = Some(Workspace::Dir(project.path("")));
     options.sandbox.image = Some(docker::fake_agent_image().into());
     options.script = Some(project.beside("unused.yaml"));
     options.out = Some(project.beside("out"));
@@ -116,7 +116,7 @@ impl Agent for Panicky {
 }
 
 impl Session for Panicky {
-    fn launch(&self, _: &Endpoint) -> Launch {
+    fn launch(&self, _: &cofferdam::sandbox::layout::Layout, _: &Endpoint) -> Launch {
         Launch { spawn: Spawn::new(["bash", "-c", &self.0]), stdin: Vec::new() }
     }
 
@@ -162,7 +162,7 @@ async fn a_frozen_stream_is_exposed_by_the_heartbeat() {
     let project = Project::new();
     let relay = Relay::start(&project.beside("relay"), "\"spawn\"");
     let mut options = options(&project);
-    options.sandbox.heartbeat_timeout = Duration::from_secs(2);
+    options.sandbox.heartbeat_timeout = Some(Duration::from_secs(2));
     let runner = Runner::new(project.environment().with("DOCKER_HOST", &relay.address));
     let run = runner.run(&ClaudeCode, &Task::new(SUCCEED), options).unwrap();
     relay.when_held(|| Then::Freeze);

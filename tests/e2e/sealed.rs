@@ -5,7 +5,7 @@ use crate::support::relay::{Relay, Then};
 use crate::support::{Launch, Project};
 
 /// Prints each check that does not hold. It needs only busybox.
-const CHECKS: &str = r#"
+pub(crate) const CHECKS: &str = r#"
 holds() { eval "$1" >/dev/null 2>&1 || echo "expected to hold: $1"; }
 fails() { eval "$1" >/dev/null 2>&1 && echo "expected to fail: $1"; }
 holds '[ "$(id -u):$(id -g):$(id -un)" = 1000:1000:agent ]'
@@ -74,7 +74,7 @@ fn a_limit_that_the_engine_dropped_is_an_error_and_nothing_runs() {
     let relay = Relay::start(&project.beside("relay"), "PidsLimit");
     let run = project.exec(&[], "echo ran").env("DOCKER_HOST", &relay.address).start();
     relay.when_held(|| Then::Replace("PidsLimit", "IgnoredBy"));
-    run.finish().expect(125).assert_one_line("the process limit is not in force");
+    run.finish().expect(125).assert_one_line("does not enforce the process limit");
 }
 
 #[test]

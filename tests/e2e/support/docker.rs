@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use super::{Launch, Project, stdout_of};
+use super::{Launch, Project, await_until, stdout_of};
 
 pub(crate) fn docker(arguments: &[&str]) -> String {
     // The classic builder needs no plug-in.
@@ -22,11 +22,16 @@ pub(crate) fn leftovers_of(pid: u32) -> String {
         + &docker(&["volume", "ls", "--quiet", &filter, "--filter=label=cofferdam.role=scratch"])
 }
 
-/// Returns once the engine has removed what a dead process left. Each turn is a call to the engine.
 pub(crate) fn await_no_leftovers_of(pid: u32) {
-    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(30);
-    while !leftovers_of(pid).is_empty() {
-        assert!(std::time::Instant::now() < deadline, "left on the engine: {}", leftovers_of(pid));
+    await_until("the engine has removed what a dead process left", || leftovers_of(pid).is_empty());
+}
+
+/// Removes an image that a test has made, however the test ends.
+pub(crate) struct Temporary(pub(crate) String);
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        let _ = Command::new("docker").args(["rmi", &self.0]).output();
     }
 }
 
@@ -34,7 +39,7 @@ pub(crate) fn base_image() -> &'static str {
     static IMAGE: LazyLock<String> = LazyLock::new(|| {
         let project = Project::new();
         project.cofferdam(&["exec", "--out", "../out", "true"]).finish().expect(0);
-        project.result().sandbox.unwrap().image
+        project.result().sandbox.unwrap().image.unwrap()
     });
     &IMAGE
 }

@@ -79,11 +79,12 @@ impl Project {
         stdout_of(&mut command)
     }
 
-    fn variables(&self) -> Vec<(String, String)> {
+    pub(crate) fn variables(&self) -> Vec<(String, String)> {
         let is_network_setting = |name: &str| {
             let name = name.to_uppercase();
-            ["PATH", "DOCKER_HOST", "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"]
+            ["PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"]
                 .contains(&name.as_str())
+                || ["DOCKER_HOST", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH"].contains(&name.as_str())
                 || name.starts_with("NPM_CONFIG_")
                 || name.ends_with("_PROXY")
         };
@@ -139,6 +140,18 @@ impl Project {
         self.cofferdam(&[&fixed, flags, &[script]].concat())
     }
 
+    /// The flag for a scripted model that runs this shell command and then says "Done."
+    pub(crate) fn script(&self, command: &str) -> &'static str {
+        let replies = serde_json::json!({"replies": [{"tool_calls": [{"name": "Bash", "input": {"command": command}}]}, {"text": "Done."}]});
+        fs::write(self.beside("one-command.yaml"), replies.to_string()).unwrap();
+        "--script=../one-command.yaml"
+    }
+
+    /// Differs from one project to the next.
+    pub(crate) fn id(&self) -> String {
+        self.0.path().file_name().unwrap().to_str().unwrap().trim_start_matches('.').to_lowercase()
+    }
+
     pub(crate) fn result(&self) -> RunResult {
         serde_json::from_slice(&self.saved("result.json")).unwrap()
     }
@@ -160,6 +173,15 @@ pub(crate) fn stdout_of(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
+}
+
+/// Returns once this holds. Each turn is a call to the engine or a look at `/proc`.
+#[track_caller]
+pub(crate) fn await_until(what: &str, holds: impl Fn() -> bool) {
+    let deadline = std::time::Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        assert!(std::time::Instant::now() < deadline, "gave up waiting until {what}");
+    }
 }
 
 pub(crate) trait Launch {
@@ -228,12 +250,24 @@ impl Running {
     }
 
     /// Closes stdin and waits. Every run must have cleaned up by the time it exits.
-    pub(crate) fn finish(mut self) -> Finished {
-        let (pid, mut stdout) = (self.child.id(), self.stdout);
+    pub(crate) fn finish(self) -> Finished {
+        let pid = self.child.id();
+        let finished = self.finish_keeping();
+        assert_eq!(
+            docker::leftovers_of(pid),
+            "",
+            "left on the engine; it said: {}",
+            finished.err()
+        );
+        finished
+    }
+
+    /// For a run that is to keep its container.
+    pub(crate) fn finish_keeping(mut self) -> Finished {
+        let mut stdout = self.stdout;
         let reading =
             std::thread::spawn(move || stdout.read_to_end(&mut self.seen).map(|_| self.seen));
         let output = self.child.wait_with_output().unwrap();
-        assert_eq!(docker::leftovers_of(pid), "", "left on the engine");
         Finished {
             code: output.status.code(),
             stdout: reading.join().unwrap().unwrap(),
@@ -267,6 +301,12 @@ impl Finished {
 
     pub(crate) fn err(&self) -> String {
         String::from_utf8_lossy(&self.stderr).trim_end().to_owned()
+    }
+
+    #[track_caller]
+    pub(crate) fn said(self, text: &str) -> Self {
+        assert!(self.err().contains(text), "{text:?} is not in: {}", self.err());
+        self
     }
 
     #[track_caller]

@@ -66,10 +66,13 @@ pub(super) async fn build(
             .filter(|line| !line.is_empty() && !is_bookkeeping(line))
         {
             context.detail(line);
-            if last_lines.len() == LAST_LINES {
-                last_lines.pop_front();
+            // The step's own line stays.
+            if line.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("step ")) {
+                last_lines.clear();
+            } else if last_lines.len() > LAST_LINES {
+                last_lines.remove(1);
             }
-            last_lines.push_back(line.to_owned());
+            last_lines.push_back(crate::text::one_line(line, 200));
         }
     }
 }

@@ -15,6 +15,8 @@ use crate::run_folder::MARKER;
 use crate::sandbox::docker::archive::{Content, Item};
 use crate::secret_files::SecretFiles;
 
+const IGNORE_FILE: &str = ".dockerignore";
+
 pub(super) struct BuildContext {
     pub(super) items: Vec<Item>,
     /// The Dockerfile's name among them.
@@ -26,8 +28,8 @@ pub(super) struct BuildContext {
 /// The files that may say what to leave out of a Dockerfile's context. The first that exists does.
 pub(crate) fn ignore_files(dockerfile: &Path) -> [PathBuf; 2] {
     let mut own = dockerfile.as_os_str().to_owned();
-    own.push(".dockerignore");
-    [own.into(), dockerfile.with_file_name(".dockerignore")]
+    own.push(IGNORE_FILE);
+    [own.into(), dockerfile.with_file_name(IGNORE_FILE)]
 }
 
 impl BuildContext {
@@ -53,6 +55,14 @@ impl BuildContext {
         let (mut hasher, mut withheld) = (XxHash3_128::new(), Vec::new());
         hasher.write(&text);
         let mut items = vec![Item::file(&name, 0o644, text)];
+        // The Dockerfile has to be sent, so only the builder can leave it out.
+        if ignore.excludes(Path::new(IGNORE_FILE)) && ignore.excludes(Path::new(&name)) {
+            items.push(Item::file(
+                IGNORE_FILE,
+                0o644,
+                format!("{IGNORE_FILE}\n{name}\n").into_bytes(),
+            ));
+        }
         for entry in entries {
             let (full, kind) = (entry.path(), entry.file_type());
             let (path, mode) =
