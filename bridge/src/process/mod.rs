@@ -16,6 +16,7 @@ use cofferdam_protocol::link::{Link, Reader, Writer};
 use cofferdam_protocol::{Channel, ErrorCode, Event, ExitStatus, Id, Signal, Spawn, TerminalSize};
 use nix::libc;
 use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal as Os, kill, killpg};
 use nix::unistd::Pid;
 use tokio::io::{AsyncWriteExt, BufReader};
@@ -51,6 +52,8 @@ impl Processes {
         let oom_score = OomScore::open();
         prctl::set_dumpable(false)?;
         prctl::set_child_subreaper(true)?;
+        // A core file would be taken for a process's work. One that wants them can raise this.
+        setrlimit(Resource::RLIMIT_CORE, 0, getrlimit(Resource::RLIMIT_CORE)?.1)?;
         if std::process::id() == 1 {
             shield::raise();
         }

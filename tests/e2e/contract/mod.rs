@@ -11,7 +11,7 @@ use nix::sys::signal::Signal;
 
 use crate::support::docker::{Temporary, docker};
 use crate::support::{KEY, Launch, Project, await_until};
-use target::Difference::{GuestKernel, NoContainer, NoHostFiles, NoLimits};
+use target::Difference::{ExtraTmpfs, GuestKernel, NoContainer, NoHostFiles, NoLimits};
 use target::{cofferdam, exec, has, sandboxed};
 
 /// Checks that it leaves no container, and no local folder.
@@ -182,11 +182,14 @@ fn any_image_is_sealed() {
     }
     let flags = ["--image=busybox:latest", "sh", "-c", crate::sealed::CHECKS];
     let said = sandboxed(&job, "exec", &flags).finish().expect(0).out();
-    let unmet: Vec<_> = said.lines().filter(|&line| line != "checked").collect();
-    let is_about_limits = |line: &&str| line.contains("/sys/fs/cgroup");
-    let expected = if has(NoLimits) || has(GuestKernel) { 2 } else { 0 };
+    let unmet: Vec<_> = said.lines().collect();
+    let mut expected = Vec::from_iter(has(ExtraTmpfs).then_some("/var/tmp"));
+    expected
+        .extend(["memory.max", "pids.max"].iter().filter(|_| has(NoLimits) || has(GuestKernel)));
+    expected.push("checked");
     assert!(
-        said.ends_with("checked") && unmet.len() == expected && unmet.iter().all(is_about_limits),
+        unmet.len() == expected.len()
+            && unmet.iter().zip(expected).all(|(line, it)| line.contains(it)),
         "{said}"
     );
 }

@@ -16,6 +16,7 @@ pub(crate) enum Difference {
     NoLimits,
     NoHostFiles,
     GuestKernel,
+    ExtraTmpfs,
 }
 
 /// `docs/engines.md` lists the same.
@@ -23,9 +24,9 @@ pub(crate) const DIFFERENCES: [(&str, &[Difference]); 10] = [
     ("docker", &[]),
     ("docker-26", &[]),
     ("docker-ssh", &[]),
-    ("podman", &[]),
+    ("podman", &[Difference::ExtraTmpfs]),
     ("docker-rootless", &[Difference::NoLimits]),
-    ("podman-rootless", &[Difference::NoLimits]),
+    ("podman-rootless", &[Difference::NoLimits, Difference::ExtraTmpfs]),
     ("docker-tls", &[Difference::NoHostFiles]),
     ("sidecar", &[Difference::NoHostFiles]),
     ("gvisor", &[Difference::GuestKernel]),

@@ -18,8 +18,11 @@ pub(crate) fn containers_of(pid: u32) -> String {
 /// The containers, stopped ones too, and the scratch volumes that a process made.
 pub(crate) fn leftovers_of(pid: u32) -> String {
     let filter = format!("--filter=label=cofferdam.pid={pid}");
+    // Not a second filter: Podman lists what matches either.
+    let volumes =
+        docker(&["volume", "ls", &filter, "--format={{.Label \"cofferdam.role\"}} {{.Name}}"]);
     containers_of(pid)
-        + &docker(&["volume", "ls", "--quiet", &filter, "--filter=label=cofferdam.role=scratch"])
+        + &volumes.lines().filter(|line| line.starts_with("scratch")).collect::<String>()
 }
 
 pub(crate) fn await_no_leftovers_of(pid: u32) {

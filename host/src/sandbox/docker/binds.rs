@@ -30,7 +30,7 @@ pub(super) async fn look(
     engine: &Engine,
     image: &str,
     mounts: &[Mount],
-) -> Result<Vec<Option<Seen>>, SandboxError> {
+) -> Result<Vec<Seen>, SandboxError> {
     let mut seen = Vec::new();
     for mount in mounts {
         const TARGET: &str = "/cofferdam-probe";
@@ -47,8 +47,6 @@ pub(super) async fn look(
             created => created?,
         };
         let stat = archive::stat(engine, &helper, TARGET).await?.ok_or_else(unseen)?;
-        // A socket has no place in an archive.
-        let header = archive::read(engine, &helper, TARGET, 0).await?.map(|(header, _)| header);
         helper.remove().await?;
 
         let after = fs::metadata(&mount.source).map_err(|_| unseen())?;
@@ -61,22 +59,20 @@ pub(super) async fn look(
         if !at.is_some_and(|at| is_ours((at.as_second(), at.subsec_nanosecond().into()))) {
             return Err(unseen());
         }
-        seen.push(header.and_then(|header| {
-            let (uid, gid) =
-                (header.uid().ok()?.try_into().ok()?, header.gid().ok()?.try_into().ok()?);
-            Some(Seen { uid, gid, mode: after.mode(), host_uid: after.uid() })
-        }));
+        let is_mapped = engine.rootless_user() == Some(after.uid());
+        let (uid, gid) = if is_mapped { (0, 0) } else { (after.uid(), after.gid()) };
+        seen.push(Seen { uid, gid, mode: after.mode(), host_uid: after.uid() });
     }
     Ok(seen)
 }
 
 /// Who runs, with `current` and the default made definite.
-pub(super) fn user(spec: &ContainerSpec, seen: &[Option<Seen>]) -> User {
+pub(super) fn user(spec: &ContainerSpec, seen: &[Seen]) -> User {
     let (uid, gid) = (nix::unistd::getuid().as_raw(), nix::unistd::getgid().as_raw());
-    let workspace = seen.first().copied().flatten().filter(|_| spec.binds_workspace());
+    let workspace = seen.first().copied().filter(|_| spec.binds_workspace());
     match (&spec.user, spec.profile, workspace) {
         (Some(User::Current), ..) => {
-            match seen.iter().flatten().find(|it| it.host_uid == uid && it.uid != uid) {
+            match seen.iter().find(|it| it.host_uid == uid && it.uid != uid) {
                 Some(mapped) => User::with_ids(mapped.uid, mapped.gid),
                 None => User::with_ids(uid, gid),
             }
@@ -89,16 +85,12 @@ pub(super) fn user(spec: &ContainerSpec, seen: &[Option<Seen>]) -> User {
 }
 
 /// What would surprise the user about running as `uid` and `gid` over these mounts.
-pub(super) fn warnings(
-    spec: &ContainerSpec,
-    seen: &[Option<Seen>],
-    (uid, gid): (u32, u32),
-) -> Vec<String> {
+pub(super) fn warnings(spec: &ContainerSpec, seen: &[Seen], (uid, gid): (u32, u32)) -> Vec<String> {
     let mut warnings = Vec::new();
     let hardened = spec.profile == Profile::Hardened;
     if hardened
         && spec.user.is_none()
-        && seen.first().copied().flatten().is_some_and(|it| uid == 0 && it.host_uid == 0)
+        && seen.first().copied().is_some_and(|it| uid == 0 && it.host_uid == 0)
     {
         warnings.push(
             "the bound workspace is root's, so the process runs as root, with no capabilities"
@@ -116,7 +108,7 @@ pub(super) fn warnings(
             };
             it.mode & bit != 0 || (uid == 0 && !hardened)
         };
-        if !mount.read_only && !seen.is_none_or(can_write) {
+        if !mount.read_only && !can_write(*seen) {
             warnings.push(format!(
                 "user {uid} cannot write to {}: pass --user current, or mount it read-only",
                 mount.target

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
-    MountVolumeOptions, ResourcesUlimits,
+    MountVolumeOptions,
 };
 
 use crate::sandbox::spec::ContainerSpec;
@@ -64,12 +64,6 @@ pub(super) fn sandbox(
         nano_cpus,
         shm_size: spec.shm_bytes.map(u64::cast_signed),
         runtime: spec.runtime.clone(),
-        // A core file would be written back as the agent's work.
-        ulimits: Some(vec![ResourcesUlimits {
-            name: Some("core".into()),
-            soft: Some(0),
-            hard: Some(0),
-        }]),
         mounts: Some(mounts),
         ..Default::default()
     };

@@ -74,6 +74,14 @@ impl Engine {
         }
     }
 
+    /// The user whose engine it is, unless that is root. Its containers see that user as root.
+    pub(super) fn rootless_user(&self) -> Option<u32> {
+        let socket = std::fs::metadata(self.address.url.strip_prefix("unix://")?).ok()?;
+        // Elsewhere the engine is in a virtual machine, which lets any user write to shared folders.
+        Some(std::os::unix::fs::MetadataExt::uid(&socket))
+            .filter(|&uid| uid != 0 && cfg!(target_os = "linux"))
+    }
+
     pub(super) fn patient(&self) -> Docker {
         self.docker.clone().with_timeout(UPLOAD_TIMEOUT)
     }

@@ -80,15 +80,17 @@ async fn remove_volumes(
     role: &str,
     goes: fn(Owner) -> bool,
 ) -> Result<Vec<String>, SandboxError> {
-    let role = format!("{ROLE_LABEL}={role}");
-    let filters = HashMap::from([("label", vec![role.as_str()])]);
+    let filters = HashMap::from([("dangling", vec!["true"])]);
     let listed = engine
         .docker
         .list_volumes(Some(ListVolumesOptionsBuilder::new().filters(&filters).build()))
         .await;
     let mut removed = Vec::new();
     for volume in listed.map_err(engine.failed("list volumes"))?.volumes.unwrap_or_default() {
-        if goes(owner::of(&volume.labels)) {
+        // Not a second filter: Podman lists what matches either.
+        if volume.labels.get(ROLE_LABEL).is_some_and(|its| its == role)
+            && goes(owner::of(&volume.labels))
+        {
             let outcome =
                 engine.docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await;
             removed.extend(

@@ -197,9 +197,6 @@ impl RunArguments {
         if self.security_opt.iter().any(|option| option.starts_with(NO_NEW_PRIVILEGES)) {
             host.security_opt = None;
         }
-        host.ulimits
-            .iter_mut()
-            .for_each(|own| own.retain(|own| self.ulimit.iter().all(|it| it.name != own.name)));
         add(&mut host.ulimits, &self.ulimit);
         add(&mut host.security_opt, &self.security_opt);
         add(&mut host.cap_add, &self.cap_add);

@@ -99,6 +99,11 @@ pub(super) fn host(text: &str) -> Parsed<String> {
 }
 
 pub(super) fn ulimit(text: &str) -> Parsed<ResourcesUlimits> {
+    if text.starts_with("core=") {
+        return Err(
+            "the bridge turns core files off: run `ulimit -c unlimited` in the sandbox instead",
+        );
+    }
     let parse = || {
         let (name, limits) = text.split_once('=')?;
         let (soft, hard) = limits.split_once(':').unwrap_or((limits, limits));
