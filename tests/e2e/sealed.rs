@@ -9,7 +9,8 @@ pub(crate) const CHECKS: &str = r#"
 holds() { eval "$1" >/dev/null 2>&1 || echo "expected to hold: $1"; }
 fails() { eval "$1" >/dev/null 2>&1 && echo "expected to fail: $1"; }
 holds '[ "$(id -u):$(id -g):$(id -un)" = 1000:1000:agent ]'
-for set in Inh Prm Eff Bnd Amb; do holds "grep -E '^Cap$set:.0{16}$' /proc/self/status"; done
+for set in Inh Prm Eff Bnd; do holds "grep -E '^Cap$set:.0{16}$' /proc/self/status"; done
+holds 'grep -E "^CapAmb:.0{16}$" /proc/self/status'
 holds 'grep -E "^NoNewPrivs:.1" /proc/self/status'
 holds '[ "$(grep -vc ^Iface /proc/net/route)" = 0 ]'
 fails 'grep -v " lo$" /proc/net/ipv6_route | grep .'

@@ -6,7 +6,6 @@ use std::{fs, io};
 
 use cofferdam_protocol::Report;
 use nix::net::if_::InterfaceFlags;
-use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{getgid, getuid};
 
 use crate::failure::Failure;
@@ -17,16 +16,14 @@ pub(crate) fn report() -> Result<Report, Failure> {
 }
 
 fn read() -> io::Result<Report> {
-    let cgroups = Cgroups::locate(
-        &text("/proc/self/cgroup").unwrap_or_default(),
-        &text("/proc/self/mountinfo")?,
-    );
+    let mounts = text("/proc/self/mountinfo")?;
+    let cgroups = Cgroups::locate(&text("/proc/self/cgroup").unwrap_or_default(), &mounts);
     Ok(Report {
         uid: getuid().as_raw(),
         gid: getgid().as_raw(),
         linux_capabilities: permitted_capabilities()?,
         no_new_privileges: nix::sys::prctl::get_no_new_privs()?,
-        read_only_root: statvfs("/")?.flags().contains(FsFlags::ST_RDONLY),
+        read_only_root: is_root_read_only(&mounts),
         interfaces: interfaces()?,
         limits: cgroups.limits(),
         usage: cgroups.usage(),
@@ -35,6 +32,15 @@ fn read() -> io::Result<Report> {
 
 fn text(path: &str) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&fs::read(path)?).into_owned())
+}
+
+/// Not from `statvfs`, which has no flags under gVisor.
+fn is_root_read_only(mounts: &str) -> bool {
+    let options = mounts.lines().rev().find_map(|mount| {
+        let mut fields = mount.split(' ').skip(4);
+        (fields.next()? == "/").then(|| fields.next())?
+    });
+    options.is_some_and(|options| options.split(',').any(|option| option == "ro"))
 }
 
 fn permitted_capabilities() -> io::Result<Vec<u8>> {

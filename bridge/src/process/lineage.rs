@@ -4,11 +4,14 @@
 //! cgroups. So each tree carries a tag in its hard `RLIMIT_LOCKS`: Linux has not enforced that
 //! limit since 2.4, every fork and exec inherits it, and `/proc` shows it to anyone. A process
 //! that overwrites its tag belongs to its nearest tagged ancestor, or failing that to every tree.
+//!
+//! gVisor has no such limit. There a process is known by its session alone, with the same fallback.
 
 use std::collections::HashMap;
 use std::{fs, io};
 
 use cofferdam_protocol::Id;
+use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Pid;
 
@@ -18,7 +21,11 @@ pub(super) struct Tag(u64);
 impl Tag {
     /// Called in the child, between fork and exec.
     pub(super) fn apply(self) -> io::Result<()> {
-        Ok(setrlimit(Resource::RLIMIT_LOCKS, self.0, self.0)?)
+        match setrlimit(Resource::RLIMIT_LOCKS, self.0, self.0) {
+            // Linux never refuses to lower a limit, so this is gVisor.
+            Err(Errno::EPERM) => Ok(()),
+            outcome => Ok(outcome?),
+        }
     }
 }
 
@@ -27,11 +34,14 @@ pub(super) struct Tags {
     own: u64,
     issued: std::ops::Range<u64>,
     by_id: HashMap<Id, Tag>,
+    /// Only where the kernel shows no limits.
+    by_session: Option<HashMap<Pid, Tag>>,
 }
 
 pub(super) struct Member {
     pub(super) pid: Pid,
     pub(super) group: Pid,
+    session: Pid,
 }
 
 impl Tags {
@@ -39,7 +49,8 @@ impl Tags {
         let (_, own) = getrlimit(Resource::RLIMIT_LOCKS)?;
         // Half of our own, so that a bridge under another bridge has room below its tag.
         let first = own.min(1 << 62) / 2;
-        Ok(Self { own, issued: first..first, by_id: HashMap::new() })
+        let by_session = hard_lock_limit(Pid::this()).is_none().then(HashMap::new);
+        Ok(Self { own, issued: first..first, by_id: HashMap::new(), by_session })
     }
 
     pub(super) fn issue(&mut self, id: Id) -> Tag {
@@ -47,6 +58,11 @@ impl Tags {
         self.issued.end += 1;
         self.by_id.insert(id, tag);
         tag
+    }
+
+    /// Each process that the bridge starts leads a session.
+    pub(super) fn started(&mut self, pid: Pid, tag: Tag) {
+        self.by_session.iter_mut().for_each(|sessions| _ = sessions.insert(pid, tag));
     }
 
     pub(super) fn of(&self, id: Id) -> Option<Tag> {
@@ -62,7 +78,7 @@ impl Tags {
         while let Some((parent, inherited)) = parents.pop() {
             for child in children.remove(&parent).unwrap_or_default() {
                 let owner =
-                    if tree.is_some() { self.owner(child.pid, inherited) } else { Owner::Unknown };
+                    if tree.is_some() { self.owner(&child, inherited) } else { Owner::Unknown };
                 parents.push((child.pid, owner));
                 match owner {
                     Owner::Tree(tag) if Some(tag) != tree => {}
@@ -74,8 +90,11 @@ impl Tags {
         Ok(members)
     }
 
-    fn owner(&self, pid: Pid, inherited: Owner) -> Owner {
-        match hard_lock_limit(pid) {
+    fn owner(&self, member: &Member, inherited: Owner) -> Owner {
+        if let Some(sessions) = &self.by_session {
+            return sessions.get(&member.session).copied().map_or(inherited, Owner::Tree);
+        }
+        match hard_lock_limit(member.pid) {
             Some(limit) if self.issued.contains(&limit) => Owner::Tree(Tag(limit)),
             Some(limit) if limit == self.own => Owner::Outsider,
             Some(_) => inherited,
@@ -96,21 +115,21 @@ fn children_by_parent() -> io::Result<HashMap<Pid, Vec<Member>>> {
     let mut children = HashMap::<_, Vec<_>>::new();
     for entry in fs::read_dir("/proc")? {
         let pid = entry?.file_name().to_str().and_then(|name| name.parse().ok()).map(Pid::from_raw);
-        if let Some((pid, (parent, group))) =
-            pid.and_then(|pid| Some((pid, parent_and_group(pid)?)))
-        {
-            children.entry(parent).or_default().push(Member { pid, group });
+        if let Some((parent, member)) = pid.and_then(read_member) {
+            children.entry(parent).or_default().push(member);
         }
     }
     Ok(children)
 }
 
-fn parent_and_group(pid: Pid) -> Option<(Pid, Pid)> {
+/// With its parent.
+fn read_member(pid: Pid) -> Option<(Pid, Member)> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The name before it is the process's own choice, and may hold any byte.
     let after_name = stat.rsplit(|&byte| byte == b')').next()?;
     let mut numbers = str::from_utf8(after_name).ok()?.split_whitespace().skip(1).map(str::parse);
-    Some((Pid::from_raw(numbers.next()?.ok()?), Pid::from_raw(numbers.next()?.ok()?)))
+    let mut next = || numbers.next()?.ok().map(Pid::from_raw);
+    Some((next()?, Member { pid, group: next()?, session: next()? }))
 }
 
 fn hard_lock_limit(pid: Pid) -> Option<u64> {

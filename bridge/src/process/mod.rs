@@ -64,6 +64,7 @@ impl Processes {
         let tag = self.tags.borrow_mut().issue(id);
         match self.oom_score.lend_highest(|| launch::launch(spawn, tag)) {
             Ok(child) => {
+                self.tags.borrow_mut().started(child.pid, tag);
                 send(link, &Event::Started { id, pid: child.pid.as_raw().cast_unsigned() });
                 spawn_local(feed(link.reader(id, Channel::In), child.stdin));
                 spawn_local(drain(Some(child.stdout), link.writer(id, Channel::Out)));

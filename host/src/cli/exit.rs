@@ -44,9 +44,8 @@ impl Mode {
             (Self::Exec, Status::Timeout, _) => EXEC_TIMEOUT,
             (Self::Exec, _, ErrorKind::NotFound) => EXEC_NOT_FOUND,
             (Self::Exec, _, ErrorKind::NotExecutable) => EXEC_NOT_EXECUTABLE,
-            (Self::Exec, _, ErrorKind::Exit | ErrorKind::OutOfMemory) => {
-                result.exit_code.unwrap_or(EXEC_OWN_FAILURE)
-            }
+            (Self::Exec, _, ErrorKind::Exit) => result.exit_code.unwrap_or(EXEC_OWN_FAILURE),
+            (Self::Exec, _, ErrorKind::OutOfMemory) => after_signal(nix::libc::SIGKILL),
             (Self::Exec, ..) => EXEC_OWN_FAILURE,
         }
     }

@@ -7,7 +7,7 @@ use crate::ConfigError;
 use crate::package::PackageError;
 use crate::result::{ErrorKind, RunError};
 
-/// A fault of the infrastructure, never of the agent.
+/// A fault of the infrastructure and not of the agent, apart from `OutOfMemory`.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum SandboxError {
@@ -111,6 +111,11 @@ pub enum SandboxError {
         /// The flags that lift them.
         flags: String,
     },
+    /// Under a runtime such as gVisor, the memory limit ends the whole container.
+    #[error(
+        "out of memory: the whole container was killed at its limit, with the work in it; raise it with --memory"
+    )]
+    OutOfMemory,
     /// A local sandbox could not be set up or removed.
     #[error("the local backend failed: {0}")]
     Local(io::Error),
@@ -135,6 +140,7 @@ impl From<SandboxError> for RunError {
             | SandboxError::Platform { .. }
             | SandboxError::User { .. }
             | SandboxError::Unfit { .. } => ErrorKind::Image,
+            SandboxError::OutOfMemory => ErrorKind::OutOfMemory,
             SandboxError::Package(_) => ErrorKind::Package,
             SandboxError::Incompatible { .. } | SandboxError::Bridge(_) => ErrorKind::Bridge,
             SandboxError::Options(_) | SandboxError::Cache(_) | SandboxError::Local(_) => {

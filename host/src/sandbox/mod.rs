@@ -139,8 +139,8 @@ impl Sandbox {
             Self::greet(Holder::Container(Box::new(container)), streams, layout, facts, heartbeat)
                 .await?;
         if let Holder::Container(container) = &mut sandbox.holder {
-            let is_guest = audit::is_guest_kernel(spec, &sandbox.report);
-            if is_guest {
+            container.has_guest_kernel = audit::is_guest_kernel(spec, &sandbox.report);
+            if container.has_guest_kernel {
                 sandbox.report.limits = container.recorded_limits().await?;
             }
             audit::check(spec, account.uid, &sandbox.report)?;

@@ -1,5 +1,6 @@
 //! One container of ours, from before it exists until it is gone.
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
@@ -9,8 +10,8 @@ use bollard::container::LogOutput;
 use bollard::errors::Error;
 use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{
-    AttachContainerOptionsBuilder, CreateContainerOptionsBuilder, RemoveContainerOptionsBuilder,
-    StopContainerOptionsBuilder, WaitContainerOptionsBuilder,
+    AttachContainerOptionsBuilder, CreateContainerOptionsBuilder, EventsOptionsBuilder,
+    RemoveContainerOptionsBuilder, StopContainerOptionsBuilder, WaitContainerOptionsBuilder,
 };
 use cofferdam_protocol::client;
 use cofferdam_protocol::link::Disconnect;
@@ -47,6 +48,8 @@ pub(crate) struct Container {
     ended: watch::Sender<Option<i64>>,
     watcher: Option<AbortOnDropHandle<()>>,
     stderr: Arc<Mutex<Vec<u8>>>,
+    /// Whether the whole container is one process to the kernel that limits its memory.
+    pub(crate) has_guest_kernel: bool,
     /// Whether there is nothing left to do on drop.
     settled: bool,
 }
@@ -94,6 +97,7 @@ impl Container {
             ended: watch::Sender::new(None),
             watcher: None,
             stderr: Arc::default(),
+            has_guest_kernel: false,
             settled: true,
         }
     }
@@ -161,6 +165,12 @@ impl Container {
         if matches!(error, client::Error::Disconnected(Disconnect::Closed | Disconnect::Io(_)))
             && let Ok(Some(code)) = timeout(EXPLAIN_TIMEOUT, self.exit_code()).await
         {
+            if code == 137
+                && self.has_guest_kernel
+                && timeout(EXPLAIN_TIMEOUT, self.ran_out_of_memory()).await == Ok(true)
+            {
+                return SandboxError::OutOfMemory;
+            }
             let hint = if code == 137 { ": it was killed or removed from outside" } else { "" };
             message.push_str(&format!("; the container ended with code {code}{hint}"));
         }
@@ -169,6 +179,14 @@ impl Container {
             message.push_str(&format!("; it said: {}", String::from_utf8_lossy(&stderr).trim()));
         }
         SandboxError::Bridge(message)
+    }
+
+    /// By the engine's recent events, since the container itself may be gone.
+    async fn ran_out_of_memory(&self) -> bool {
+        let filters =
+            HashMap::from([("container", vec![self.name.as_str()]), ("event", vec!["oom"])]);
+        let options = EventsOptionsBuilder::new().since("1").filters(&filters).build();
+        matches!(std::pin::pin!(self.engine.docker.events(Some(options))).next().await, Some(Ok(_)))
     }
 
     /// Lets one whose bridge has said `bye` end by itself, and forces any other.
