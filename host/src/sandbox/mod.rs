@@ -27,8 +27,8 @@ use crate::package::Package;
 use crate::result::SandboxReport;
 pub use bridge::{BRIDGE, for_architecture as bridge_for};
 use docker::Container;
-pub(crate) use docker::ignore_files;
 pub(crate) use docker::sweep::containers;
+pub(crate) use docker::{Bulk, ignore_files};
 pub use error::SandboxError;
 use layout::Layout;
 use local::Local;
@@ -73,6 +73,8 @@ enum Holder {
 struct Facts {
     image: Option<String>,
     has_agent_baked_in: bool,
+    /// The engine cannot see into a tmpfs.
+    engine_sees_workspace: bool,
     hidden: Vec<String>,
     warnings: Vec<String>,
     /// The host's variables that a local bridge has.
@@ -133,8 +135,15 @@ impl Sandbox {
         context.sweep_once(|context| async move { remove(&context, &Removal::default()).await });
         let agent_dir = agent.map(|agent| layout::agent_dir(agent.name)).unwrap_or_default();
         let layout = Layout::new(spec.workspace.clone(), account.home, agent_dir);
-        let facts =
-            Facts { image: Some(image), has_agent_baked_in, hidden, warnings, ..Facts::default() };
+        let engine_sees_workspace = !spec.extra.has_any_tmpfs_in(&spec.workspace);
+        let facts = Facts {
+            image: Some(image),
+            has_agent_baked_in,
+            engine_sees_workspace,
+            hidden,
+            warnings,
+            ..Facts::default()
+        };
         let mut sandbox =
             Self::greet(Holder::Container(Box::new(container)), streams, layout, facts, heartbeat)
                 .await?;
@@ -228,6 +237,16 @@ impl Sandbox {
     /// What the user should know of how it was set up.
     pub fn warnings(&self) -> &[String] {
         &self.facts.warnings
+    }
+
+    /// A second way to the workspace, for large files. Use it only while no process runs.
+    pub(crate) fn bulk(&self) -> Option<Bulk> {
+        match &self.holder {
+            Holder::Container(container) if self.facts.engine_sees_workspace => {
+                Some(Bulk::new(container))
+            }
+            _ => None,
+        }
     }
 
     pub(crate) fn passed_on(&self) -> &[(String, String)] {

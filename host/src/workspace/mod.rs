@@ -15,6 +15,7 @@ mod listing;
 mod pack;
 mod patch;
 mod path;
+mod route;
 mod spool;
 mod steering;
 mod step;
@@ -151,36 +152,53 @@ pub(crate) async fn copy_in(
     let spool =
         context.cache("tmp").and_then(tempfile::tempfile_in).map_err(WorkspaceError::Cache)?;
     let host = HostDir::open(root).map_err(WorkspaceError::during("read"))?;
-    let mut upload = SyncIoBridge::new(sandbox.client().write_tree(&sandbox.layout().workspace)?);
-    let source = root.to_owned();
-    let (packed, upload) =
-        blocking(move || (pack::pack(&source, &guarded, &mut upload), upload.into_inner())).await;
-    let mut packed = match packed {
-        // The bridge has stopped reading, and knows why.
-        Err(error)
-            if matches!(
-                error.kind(),
-                io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionAborted
-            ) =>
-        {
-            return Err(upload.finish().await.err().unwrap_or(error.into()).into());
-        }
-        packed => packed.map_err(WorkspaceError::during("copy"))?,
-    };
-    upload.finish().await?;
+    let mut packed = send(sandbox, root, guarded).await?;
 
     let before = listing::list(sandbox).await?;
-    if let Some(stray) = before
-        .keys()
-        .filter(|&path| !packed.versions.contains_key(path) && path.name() != git::SENTINEL)
-        .min()
-    {
+    let is_stray =
+        |path: &&RelPath| !packed.versions.contains_key(*path) && path.name() != git::SENTINEL;
+    if let Some(stray) = before.keys().filter(is_stray).min() {
         return Err(WorkspaceError::Occupied(stray.to_string()));
     }
     let left_out = std::mem::take(&mut packed.left_out);
     let report =
         WorkspaceReport { path: root.display().to_string(), left_out, ..Default::default() };
     Ok(Copied { host, packed, before, spool, report })
+}
+
+async fn send(
+    sandbox: &Sandbox,
+    root: &Path,
+    guarded: Guarded,
+) -> Result<pack::Packed, WorkspaceError> {
+    let (target, bulk, seen) = (&sandbox.layout().workspace, sandbox.bulk(), sandbox.report());
+    let mut packer = pack::Packer::new(root, guarded, (seen.uid, seen.gid), bulk.is_some());
+    let has_stopped_reading = |error: &io::Error| {
+        matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionAborted)
+    };
+
+    let mut upload = SyncIoBridge::new(sandbox.client().write_tree(target)?);
+    let (sent, mut packer, upload) =
+        blocking(move || (packer.pack_tree(&mut upload), packer, upload.into_inner())).await;
+    match sent {
+        // The bridge knows why.
+        Err(error) if has_stopped_reading(&error) => {
+            return Err(upload.finish().await.err().unwrap_or(error.into()).into());
+        }
+        sent => sent.map_err(WorkspaceError::during("copy"))?,
+    }
+    upload.finish().await?;
+
+    let Some(bulk) = bulk.filter(|_| packer.has_put_off()) else { return Ok(packer.finish()) };
+    let (mut writer, unpacking) = bulk.put(target);
+    let ((sent, packer), unpacked) =
+        tokio::join!(blocking(move || (packer.pack_the_rest(&mut writer), packer)), unpacking);
+    let copied = if sent.as_ref().is_err_and(has_stopped_reading) {
+        unpacked.and(sent)
+    } else {
+        sent.and(unpacked)
+    };
+    copied.map(|()| packer.finish()).map_err(WorkspaceError::during("copy"))
 }
 
 impl Copied {
@@ -193,9 +211,13 @@ impl Copied {
     pub(crate) async fn fetch(self, sandbox: &Sandbox) -> Result<Fetched, WorkspaceError> {
         let Self { host, packed, before, spool, report } = self;
         let after = listing::list(sandbox).await?;
-        let (changes, base) =
-            blocking(move || (changes::between(&packed, &before, &after), packed.versions)).await;
-        let spool = spool::Spool::download(spool, sandbox, &changes).await?;
+        let (changes, base, order) = blocking(move || {
+            let changes = changes::between(&packed, &before, &after);
+            let order = spool::Order::new(&changes, &after);
+            (changes, packed.versions, order)
+        })
+        .await;
+        let spool = spool::Spool::download(spool, sandbox, order).await?;
         Ok(Fetched { host, base, changes, spool, report })
     }
 }

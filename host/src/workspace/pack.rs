@@ -1,4 +1,4 @@
-//! Going in: the folder as a tar stream, less what is withheld, and a record of what was sent.
+//! Going in: the folder as tar streams, less what is withheld, and a record of what was sent.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -14,7 +14,7 @@ use tar::{Builder, Header};
 use super::path::RelPath;
 use super::steering::Steering;
 use super::version::{Hashing, Version};
-use super::{Guarded, MAX_ENTRIES, git};
+use super::{Guarded, MAX_ENTRIES, git, route};
 use crate::result::{SkipReason, Skipped};
 use crate::secret_files::SEARCHED_BYTES;
 
@@ -27,54 +27,26 @@ pub(super) struct Packed {
     pub(super) protected: HashMap<RelPath, SkipReason>,
 }
 
-pub(super) fn pack(root: &Path, guarded: &Guarded, out: impl Write) -> io::Result<Packed> {
-    let archive = Builder::new(BufWriter::with_capacity(64 << 10, out));
-    let mut packer = Packer {
-        root,
-        guarded,
-        archive,
-        steering: Steering::new(root, &guarded.settings),
-        packed: Packed::default(),
-    };
-    let named = |path: &RelPath, error: io::Error| {
-        io::Error::new(error.kind(), format!("{}: {error}", root.join(path.as_path()).display()))
-    };
-    let mut folders = vec![RelPath::default()];
-    while let Some(folder) = folders.pop() {
-        for name in packer.enter(&folder).map_err(|error| named(&folder, error))? {
-            let path = folder.join(name.as_bytes());
-            match packer.add(&path).map_err(|error| named(&path, error))? {
-                Added::Sent(version) => {
-                    folders.extend((version == Version::Directory).then(|| path.clone()));
-                    packer.packed.versions.insert(path, version);
-                }
-                Added::LeftOut(reason) => {
-                    packer.packed.protected.insert(path.folded(), SkipReason::LeftOut);
-                    packer.packed.left_out.push(Skipped {
-                        path: path.to_string(),
-                        reason,
-                        kept_as: None,
-                    });
-                }
-                Added::Gone => {}
-            }
-            if packer.packed.versions.len() > MAX_ENTRIES {
-                return Err(io::Error::other(format!(
-                    "it has more than {MAX_ENTRIES} entries: pass a smaller --workspace"
-                )));
-            }
-        }
-    }
-    let Packer { archive, steering, mut packed, .. } = packer;
-    archive.into_inner()?.flush()?;
-    packed.protected.extend(steering.protected(&packed.versions));
-    Ok(packed)
+/// Packs a folder in two archives: the tree, and then the large files that it put off.
+pub(super) struct Packer {
+    root: PathBuf,
+    guarded: Guarded,
+    steering: Steering,
+    packed: Packed,
+    /// The user and group that the files get.
+    owner: (u32, u32),
+    /// How many bytes of large files may still go into this archive, if that is limited.
+    room: Option<u64>,
+    put_off: Vec<RelPath>,
 }
+
+type Archive<'a> = Builder<BufWriter<&'a mut dyn Write>>;
 
 enum Added {
     Sent(Version),
     LeftOut(SkipReason),
     Gone,
+    PutOff,
 }
 
 enum Source {
@@ -84,17 +56,92 @@ enum Source {
     LeftOut(SkipReason),
 }
 
-struct Packer<'a, W: Write> {
-    root: &'a Path,
-    guarded: &'a Guarded,
-    archive: Builder<W>,
-    steering: Steering<'a>,
-    packed: Packed,
-}
+impl Packer {
+    pub(super) fn new(root: &Path, guarded: Guarded, owner: (u32, u32), puts_off: bool) -> Self {
+        Self {
+            root: root.to_owned(),
+            steering: Steering::new(root, &guarded.settings),
+            guarded,
+            packed: Packed::default(),
+            owner,
+            room: puts_off.then_some(route::BRIDGE_SHARE_BYTES),
+            put_off: Vec::new(),
+        }
+    }
 
-impl<W: Write> Packer<'_, W> {
+    pub(super) fn pack_tree(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        let mut archive = Builder::new(BufWriter::with_capacity(64 << 10, out));
+        let mut folders = vec![RelPath::default()];
+        while let Some(folder) = folders.pop() {
+            for name in
+                self.enter(&mut archive, &folder).map_err(|error| self.named(&folder, &error))?
+            {
+                let path = folder.join(name.as_bytes());
+                folders.extend(self.take(&mut archive, &path)?.then_some(path));
+            }
+        }
+        archive.into_inner()?.flush()
+    }
+
+    pub(super) fn has_put_off(&self) -> bool {
+        !self.put_off.is_empty()
+    }
+
+    pub(super) fn pack_the_rest(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        let mut archive = Builder::new(BufWriter::with_capacity(0, out));
+        self.room = None;
+        for path in std::mem::take(&mut self.put_off) {
+            self.take(&mut archive, &path)?;
+        }
+        archive.into_inner()?.flush()
+    }
+
+    pub(super) fn finish(mut self) -> Packed {
+        self.packed.protected.extend(self.steering.protected(&self.packed.versions));
+        self.packed
+    }
+
+    /// Packs one path and records what became of it. Says whether it is a folder to go into.
+    fn take(&mut self, archive: &mut Archive<'_>, path: &RelPath) -> io::Result<bool> {
+        let added = self.add(archive, path).map_err(|error| self.named(path, &error))?;
+        let is_folder = matches!(added, Added::Sent(Version::Directory));
+        match added {
+            Added::Sent(version) => drop(self.packed.versions.insert(path.clone(), version)),
+            Added::LeftOut(reason) => {
+                self.packed.protected.insert(path.folded(), SkipReason::LeftOut);
+                self.packed.left_out.push(Skipped {
+                    path: path.to_string(),
+                    reason,
+                    kept_as: None,
+                });
+            }
+            Added::PutOff => self.put_off.push(path.clone()),
+            Added::Gone => {}
+        }
+        if self.packed.versions.len() + self.put_off.len() > MAX_ENTRIES {
+            return Err(io::Error::other(format!(
+                "it has more than {MAX_ENTRIES} entries: pass a smaller --workspace, or --bind"
+            )));
+        }
+        Ok(is_folder)
+    }
+
+    fn named(&self, path: &RelPath, error: &io::Error) -> io::Error {
+        io::Error::new(
+            error.kind(),
+            format!("{}: {error}", self.root.join(path.as_path()).display()),
+        )
+    }
+
+    fn puts_off(&mut self, size: u64) -> bool {
+        let Some(room) = self.room.as_mut().filter(|_| size >= route::LARGE_FILE_BYTES) else {
+            return false;
+        };
+        room.checked_sub(size).map(|left| *room = left).is_none()
+    }
+
     /// The names in a folder, once what it means to git has been noted.
-    fn enter(&mut self, folder: &RelPath) -> io::Result<Vec<OsString>> {
+    fn enter(&mut self, archive: &mut Archive<'_>, folder: &RelPath) -> io::Result<Vec<OsString>> {
         let full = self.root.join(folder.as_path());
         let mut names = fs::read_dir(&full)?
             .map(|entry| Ok(entry?.file_name()))
@@ -118,7 +165,7 @@ impl<W: Write> Packer<'_, W> {
                 let mut header = Header::new_gnu();
                 header.set_size(0);
                 header.set_mode(0o644);
-                self.archive.append_data(
+                archive.append_data(
                     &mut header,
                     folder.join(git::SENTINEL).as_path(),
                     io::empty(),
@@ -128,7 +175,7 @@ impl<W: Write> Packer<'_, W> {
         Ok(names)
     }
 
-    fn add(&mut self, path: &RelPath) -> io::Result<Added> {
+    fn add(&mut self, archive: &mut Archive<'_>, path: &RelPath) -> io::Result<Added> {
         let (source, metadata) = match self.open(&self.root.join(path.as_path())) {
             Ok(opened) => opened,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Added::Gone),
@@ -139,13 +186,17 @@ impl<W: Write> Packer<'_, W> {
         };
         let mut header = Header::new_gnu();
         header.set_metadata(&metadata);
+        header.set_mode(metadata.mode() & 0o777);
+        header.set_uid(self.owner.0.into());
+        header.set_gid(self.owner.1.into());
         match source {
             Source::LeftOut(reason) => Ok(Added::LeftOut(reason)),
             Source::Directory => {
-                self.archive.append_data(&mut header, path.as_path(), io::empty())?;
+                archive.append_data(&mut header, path.as_path(), io::empty())?;
                 Ok(Added::Sent(Version::Directory))
             }
-            Source::Link(target) => self.add_link(path, header, &target),
+            Source::Link(target) => add_link(archive, path, header, &target),
+            Source::File(_) if self.puts_off(metadata.len()) => Ok(Added::PutOff),
             Source::File(file) if metadata.len() <= SEARCHED_BYTES => {
                 let mut contents =
                     Vec::with_capacity(usize::try_from(metadata.len()).unwrap_or(0) + 1);
@@ -153,18 +204,18 @@ impl<W: Write> Packer<'_, W> {
                 if self.steering.is_git_config(path) {
                     contents = git::config::without_credentials(&contents);
                 }
-                if let Some(reason) = self.guarded.withholds(self.root, path, &contents)? {
+                if let Some(reason) = self.guarded.withholds(&self.root, path, &contents)? {
                     return Ok(Added::LeftOut(reason));
                 }
                 header.set_size(contents.len() as u64);
-                self.add_file(path, header, contents.as_slice(), metadata.mode())
+                add_file(archive, path, header, contents.as_slice(), metadata.mode())
             }
             Source::File(file) => {
-                if let Some(reason) = self.guarded.withholds(self.root, path, &[])? {
+                if let Some(reason) = self.guarded.withholds(&self.root, path, &[])? {
                     return Ok(Added::LeftOut(reason));
                 }
                 let mut promised = file.take(metadata.len());
-                let added = self.add_file(path, header, &mut promised, metadata.mode())?;
+                let added = add_file(archive, path, header, &mut promised, metadata.mode())?;
                 if promised.limit() == 0 {
                     Ok(added)
                 } else {
@@ -194,27 +245,32 @@ impl<W: Write> Packer<'_, W> {
         };
         Ok((source, metadata))
     }
+}
 
-    fn add_file(
-        &mut self,
-        path: &RelPath,
-        mut header: Header,
-        contents: impl Read,
-        mode: u32,
-    ) -> io::Result<Added> {
-        let mut hashing = Hashing::new(path, contents);
-        self.archive.append_data(&mut header, path.as_path(), &mut hashing)?;
-        Ok(Added::Sent(hashing.version(mode)))
-    }
+fn add_file(
+    archive: &mut Archive<'_>,
+    path: &RelPath,
+    mut header: Header,
+    contents: impl Read,
+    mode: u32,
+) -> io::Result<Added> {
+    let mut hashing = Hashing::new(path, contents);
+    archive.append_data(&mut header, path.as_path(), &mut hashing)?;
+    Ok(Added::Sent(hashing.version(mode)))
+}
 
-    /// A link goes in as a link, so one that points outside leads to nothing of the host's.
-    fn add_link(&mut self, path: &RelPath, mut header: Header, target: &Path) -> io::Result<Added> {
-        let bytes = target.as_os_str().as_bytes();
-        // `append_link` tidies a target that fits in the header, which git would see as a change.
-        match header.set_link_name_literal(bytes) {
-            Ok(()) => self.archive.append_data(&mut header, path.as_path(), io::empty())?,
-            Err(_) => self.archive.append_link(&mut header, path.as_path(), target)?,
-        }
-        Ok(Added::Sent(Version::Link(bytes.to_vec())))
+/// A link goes in as a link, so one that points outside leads to nothing of the host's.
+fn add_link(
+    archive: &mut Archive<'_>,
+    path: &RelPath,
+    mut header: Header,
+    target: &Path,
+) -> io::Result<Added> {
+    let bytes = target.as_os_str().as_bytes();
+    // `append_link` tidies a target that fits in the header, which git would see as a change.
+    match header.set_link_name_literal(bytes) {
+        Ok(()) => archive.append_data(&mut header, path.as_path(), io::empty())?,
+        Err(_) => archive.append_link(&mut header, path.as_path(), target)?,
     }
+    Ok(Added::Sent(Version::Link(bytes.to_vec())))
 }

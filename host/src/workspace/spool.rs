@@ -2,22 +2,24 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use cofferdam_protocol::client;
 use tokio::io::AsyncWriteExt;
-use tokio_util::io::SyncIoBridge;
+use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::WorkspaceError;
 use super::changes::Change;
 use super::filter::Action;
+use super::listing::Listing;
 use super::path::RelPath;
+use super::{WorkspaceError, route};
 use crate::context::blocking;
 use crate::sandbox::Sandbox;
 
 /// More than tar needs around one entry with the longest path and link target.
-const ENTRY_OVERHEAD_BYTES: u64 = 16 << 10;
+pub(super) const ENTRY_OVERHEAD_BYTES: u64 = 16 << 10;
 
 pub(super) struct Spool {
     file: File,
@@ -45,46 +47,105 @@ pub(super) struct Slice<'a> {
     pub(super) mode: u32,
 }
 
+/// What is to be fetched.
+pub(super) struct Order {
+    sizes: HashMap<RelPath, u64>,
+    /// Files and folders that are quicker through the engine, each with the most that it may send.
+    in_bulk: Vec<(RelPath, u64)>,
+}
+
+impl Order {
+    pub(super) fn new(changes: &[Change], listing: &Listing) -> Self {
+        let sizes = changes
+            .iter()
+            .filter_map(|change| Some((change.path.clone(), change.fetch?)))
+            .collect();
+        Self { in_bulk: route::coming_back(listing, &sizes), sizes }
+    }
+}
+
 impl Spool {
     pub(super) async fn download(
-        mut file: File,
+        file: File,
         sandbox: &Sandbox,
-        changes: &[Change],
+        order: Order,
     ) -> Result<Self, WorkspaceError> {
-        let wanted = changes.iter().filter_map(|change| Some((&change.path, change.fetch?)));
-        let limit: u64 = wanted.clone().map(|(_, size)| size + ENTRY_OVERHEAD_BYTES).sum();
-        if limit == 0 {
-            return Ok(Self { file, items: HashMap::new() });
+        let (mut spool, Order { mut sizes, in_bulk }) =
+            (Self { file, items: HashMap::new() }, order);
+        let workspace = &sandbox.layout().workspace;
+        if let Some(bulk) = sandbox.bulk() {
+            for (path, limit) in in_bulk {
+                let full = Path::new(workspace)
+                    .join(path.as_path())
+                    .components()
+                    .as_path()
+                    .display()
+                    .to_string();
+                let archive = SyncIoBridge::new(StreamReader::new(bulk.get(&full)));
+                // Whatever this misses, such as a hard link's second name, the bridge is asked for.
+                (spool, _) = blocking(move || {
+                    let added = spool.append(archive.take(limit), |name| {
+                        path.names().chain(name.names().skip(1)).collect()
+                    });
+                    (spool, added)
+                })
+                .await;
+            }
+            sizes.retain(|path, size| !matches!(spool.items.get(path), Some(Item::File { size: got, .. }) if got == size));
         }
-        let selection: Vec<u8> =
-            wanted.flat_map(|(path, _)| path.as_bytes().iter().copied().chain([0])).collect();
+        if sizes.is_empty() {
+            return Ok(spool);
+        }
 
-        let (mut paths, download) = sandbox.client().read_selection(&sandbox.layout().workspace)?;
-        let mut download = SyncIoBridge::new(download);
+        let limit: u64 = sizes.values().map(|size| size + ENTRY_OVERHEAD_BYTES).sum();
+        let mut wanted: Vec<_> = sizes.into_keys().collect();
+        wanted.sort_unstable();
+        wanted.iter().for_each(|path| drop(spool.items.remove(path)));
+        let selection: Vec<u8> =
+            wanted.iter().flat_map(|path| path.as_bytes().iter().copied().chain([0])).collect();
+        let (mut paths, download) = sandbox.client().read_selection(workspace)?;
+        let mut download = BufReader::with_capacity(256 << 10, SyncIoBridge::new(download));
         let ask = async move {
             paths.write_all(&selection).await?;
             paths.shutdown().await
         };
         let receive = async {
-            let (copied, download, file) = blocking(move || {
-                let mut spool = BufWriter::with_capacity(256 << 10, &mut file);
-                let copied = io::copy(&mut (&mut download).take(limit), &mut spool)
-                    .and_then(|_| spool.flush());
-                drop(spool);
-                (copied, download.into_inner(), file)
+            let (added, download, spool) = blocking(move || {
+                (
+                    spool.append((&mut download).take(limit), |name| name),
+                    download.into_inner().into_inner(),
+                    spool,
+                )
             })
             .await;
             // Finishing also ends the request, so that `ask` cannot wait on it for ever.
-            match (copied, download.finish().await) {
-                (Err(error), _) if !is_from_bridge(&error) => Err(WorkspaceError::Cache(error)),
+            match (added, download.finish().await) {
+                (Err(error @ WorkspaceError::Cache(_)), _) => Err(error),
                 (_, Err(error)) => Err(error.into()),
-                (copied, Ok(())) => Ok(copied.map(|()| file).map_err(client::Error::from)?),
+                (added, Ok(())) => added.map(|()| spool),
             }
         };
-        let file = tokio::join!(ask, receive).1?;
-        blocking(move || Ok(Self { items: index(&file)?, file }))
-            .await
-            .map_err(WorkspaceError::during("fetch"))
+        tokio::join!(ask, receive).1
+    }
+
+    /// Stores a whole archive and notes where its entries are, under the keys that their names give.
+    /// Nothing is ever unpacked by those names.
+    fn append(
+        &mut self,
+        mut archive: impl BufRead,
+        key: impl Fn(RelPath) -> RelPath,
+    ) -> Result<(), WorkspaceError> {
+        let start = self.file.seek(SeekFrom::End(0)).map_err(WorkspaceError::Cache)?;
+        let mut spool = BufWriter::with_capacity(32 << 10, &self.file);
+        while let chunk @ [_, ..] = archive.fill_buf().map_err(client::Error::from)? {
+            spool.write_all(chunk).map_err(WorkspaceError::Cache)?;
+            let count = chunk.len();
+            archive.consume(count);
+        }
+        spool.flush().map_err(WorkspaceError::Cache)?;
+        let entries = index(&self.file, start).map_err(WorkspaceError::during("fetch"))?;
+        self.items.extend(entries.into_iter().map(|(name, item)| (key(name), item)));
+        Ok(())
     }
 
     /// What was fetched for a change, if it is of the kind that the filter ruled on.
@@ -99,18 +160,13 @@ impl Spool {
     }
 }
 
-fn is_from_bridge(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionAborted)
-}
-
-/// The archive's paths only ever serve as keys. Nothing is unpacked by them.
-fn index(mut file: &File) -> io::Result<HashMap<RelPath, Item>> {
+fn index(mut file: &File, start: u64) -> io::Result<Vec<(RelPath, Item)>> {
     let length = file.seek(SeekFrom::End(0))?;
-    file.rewind()?;
-    let mut items = HashMap::new();
-    for entry in tar::Archive::new(file).entries_with_seek()? {
+    file.seek(SeekFrom::Start(start))?;
+    let mut items = Vec::new();
+    for entry in tar::Archive::new(Tail { file, start }).entries_with_seek()? {
         let entry = entry?;
-        let (offset, size) = (entry.raw_file_position(), entry.size());
+        let (offset, size) = (start + entry.raw_file_position(), entry.size());
         let item = match entry.header().entry_type() {
             tar::EntryType::Regular if offset.saturating_add(size) <= length => {
                 Item::File { offset, size, mode: entry.header().mode()? }
@@ -123,6 +179,25 @@ fn index(mut file: &File) -> io::Result<HashMap<RelPath, Item>> {
         items.extend(RelPath::parse(&entry.path_bytes()).map(|path| (path, item)));
     }
     Ok(items)
+}
+
+/// A file from some point on, since `tar` takes an archive to begin at position 0.
+struct Tail<'a> {
+    file: &'a File,
+    start: u64,
+}
+
+impl Read for Tail<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.read(buffer)
+    }
+}
+
+impl Seek for Tail<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let to = if let SeekFrom::Start(at) = to { SeekFrom::Start(self.start + at) } else { to };
+        Ok(self.file.seek(to)?.saturating_sub(self.start))
+    }
 }
 
 impl Slice<'_> {

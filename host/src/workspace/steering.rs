@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::git;
 use super::path::RelPath;
@@ -16,19 +16,19 @@ pub(super) const PROJECT_CONFIG: &[u8] = b"cofferdam.toml";
 /// As many as Linux follows.
 const MAX_LINK_HOPS: usize = 40;
 
-pub(super) struct Steering<'a> {
-    root: &'a Path,
+pub(super) struct Steering {
+    root: PathBuf,
     /// Git's configuration files, with those that they include.
     configs: HashSet<RelPath>,
     found: Vec<(RelPath, SkipReason)>,
 }
 
-impl<'a> Steering<'a> {
-    pub(super) fn new(root: &'a Path, settings: &[impl AsRef<Path>]) -> Self {
+impl Steering {
+    pub(super) fn new(root: &Path, settings: &[impl AsRef<Path>]) -> Self {
         let inside =
             settings.iter().filter_map(|path| RelPath::default().resolve(root, path.as_ref()));
         Self {
-            root,
+            root: root.to_owned(),
             configs: HashSet::new(),
             found: inside.map(|path| (path, SkipReason::SteersRun)).collect(),
         }
@@ -54,15 +54,15 @@ impl<'a> Steering<'a> {
                 references
                     .includes
                     .iter()
-                    .filter_map(|path| config.parent().resolve(self.root, path)),
+                    .filter_map(|path| config.parent().resolve(&self.root, path)),
             );
             work_tree =
-                references.work_tree.map_or(work_tree, |path| git_dir.resolve(self.root, &path));
+                references.work_tree.map_or(work_tree, |path| git_dir.resolve(&self.root, &path));
             programs.extend(references.programs);
             self.found.push((config, SkipReason::SteersGit));
         }
         let programs =
-            programs.iter().filter_map(|path| work_tree.as_ref()?.resolve(self.root, path));
+            programs.iter().filter_map(|path| work_tree.as_ref()?.resolve(&self.root, path));
         self.found.extend(
             programs.chain([git_dir.join(b"hooks")]).map(|path| (path, SkipReason::SteersGit)),
         );
@@ -76,7 +76,8 @@ impl<'a> Steering<'a> {
         let links = versions.iter().filter_map(|(path, version)| match version {
             Version::Link(target) => Some((
                 path,
-                path.parent().resolve(self.root, Path::new(std::ffi::OsStr::from_bytes(target)))?,
+                path.parent()
+                    .resolve(&self.root, Path::new(std::ffi::OsStr::from_bytes(target)))?,
             )),
             _ => None,
         });

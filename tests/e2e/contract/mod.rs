@@ -97,11 +97,11 @@ fn changes_come_back_and_an_env_file_reaches_the_process_as_variables_alone() {
 fn large_files_cross_whole_in_both_directions() {
     let job = Job::new();
     job.sh("mkdir data; for n in $(seq 40); do head -c 1100000 /dev/urandom > data/$n; done; head -c 50000000 /dev/urandom > big; chmod 755 big");
-    let script = "test -x big; printf x >> data/40; cp -r data copy; cp big copy/big; chmod 000 copy/1; cat data/* big | cksum";
+    let script = "test -x big; printf x >> data/9; cp -r data copy; cp big copy/big; ln copy/big copy/same; chmod 000 copy/1; cat data/* big | cksum";
     let inside = exec(&job, &[], script).finish().expect(0).out();
     assert_eq!(
         job.sh(
-            "cmp big copy/big; chmod 600 copy/1; diff -r -x big data copy; cat data/* big | cksum"
+            "cmp big copy/big; cmp big copy/same; chmod 600 copy/1; diff -r -x big -x same data copy; cat data/* big | cksum"
         ),
         inside
     );
@@ -180,10 +180,10 @@ fn any_image_is_sealed() {
     if is_refused_locally(&job, "--image=busybox:latest") {
         return;
     }
-    // gVisor shows less of a process's status, and lets it open the bridge's descriptors.
+    // gVisor shows less of a process's status, and lets it signal the bridge and open its descriptors.
     let applies = |line: &&str| {
         !has(GuestKernel)
-            || !["CapAmb", "NoNewPrivs", "/proc/1/fd", "/proc/1/mem"]
+            || !["CapAmb", "NoNewPrivs", "/proc/1/fd", "/proc/1/mem", "kill -"]
                 .iter()
                 .any(|it| line.contains(it))
     };

@@ -6,6 +6,7 @@ mod arguments;
 mod bake;
 mod binds;
 mod builder;
+mod bulk;
 pub(super) mod check;
 mod config;
 mod container;
@@ -23,6 +24,7 @@ pub(super) mod sweep;
 mod volume;
 
 pub(super) use arguments::RunArguments;
+pub(crate) use bulk::Bulk;
 pub(super) use container::Container;
 pub(crate) use dockerfile::ignore_files;
 pub(super) use start::{Started, describe_engine, reopen, start};

@@ -139,6 +139,10 @@ impl RunArguments {
         !self.add_host.is_empty() || self.hostname.is_some()
     }
 
+    pub(crate) fn has_any_tmpfs_in(&self, folder: &str) -> bool {
+        self.tmpfs.iter().any(|(path, _)| std::path::Path::new(path).starts_with(folder))
+    }
+
     pub(super) fn has_tmpfs(&self, target: &str) -> bool {
         self.tmpfs.iter().any(|(path, _)| path == target)
     }
