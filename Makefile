@@ -2,7 +2,7 @@
 export COFFERDAM_CACHE_DIR := $(CURDIR)/target/cache
 export COFFERDAM_STATE_DIR := $(CURDIR)/target/state
 
-.PHONY: demo test test-full bench lint bridge schema setup musl
+.PHONY: demo test test-full bench lint bridge sidecar schema setup musl
 
 ## Has the real Claude Code fix examples/failing-test, with a scripted model in place of a key.
 demo: setup
@@ -14,11 +14,11 @@ test: setup
 	cargo test --locked --workspace --no-fail-fast
 
 ## Those, and the ones that take long or need more downloads.
-test-full: setup
+test-full: sidecar
 	cargo test --locked --workspace --no-fail-fast -- --include-ignored
 	scripts/test-cgroup-v2
 
-## Times cofferdam beside a bare `docker run`.
+## Times cofferdam beside `docker run` and `docker cp`.
 bench: setup
 	cargo bench --locked --package cofferdam --bench overhead
 
@@ -34,6 +34,10 @@ bridge: target = $(subst arm64,aarch64,$(shell uname -m))-unknown-linux-musl
 bridge: musl
 	@cargo build --locked --quiet --package cofferdam-bridge --profile bridge --target $(target) --target-dir target/embedded
 	@echo $(CURDIR)/target/embedded/$(target)/bridge/bridge
+
+## Builds the static host into the image cofferdam-sidecar.
+sidecar: setup
+	scripts/build-sidecar
 
 ## Regenerates protocol/schema from the types.
 schema:

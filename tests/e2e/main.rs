@@ -9,6 +9,7 @@ mod cleanup;
 mod config;
 mod contract;
 mod dockerfile;
+mod docs;
 mod doctor;
 mod engines;
 mod env_files;
