@@ -51,11 +51,13 @@ impl Processes {
         launch::withhold_inherited_descriptors()?;
         let oom_score = OomScore::open();
         prctl::set_dumpable(false)?;
-        prctl::set_child_subreaper(true)?;
         // A core file would be taken for a process's work. One that wants them can raise this.
         setrlimit(Resource::RLIMIT_CORE, 0, getrlimit(Resource::RLIMIT_CORE)?.1)?;
         if std::process::id() == 1 {
             shield::raise();
+        } else {
+            // PID 1 adopts orphans anyway, and an emulator may lack this call.
+            prctl::set_child_subreaper(true)?;
         }
         Ok(Self { running: RefCell::default(), tags: RefCell::new(Tags::new()?), oom_score })
     }
