@@ -33,12 +33,13 @@ mod context;
 mod environment;
 mod error;
 mod gateway;
+mod git_config;
 mod http;
 mod run;
 mod run_folder;
 mod secret;
-mod secret_files;
 mod value;
+mod withheld;
 mod workspace;
 
 pub use cofferdam_protocol as protocol;

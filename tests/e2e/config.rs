@@ -133,3 +133,15 @@ fn the_schemas_accept_what_a_run_reads_and_writes_and_not_a_misspelt_key() {
     );
     assert!(lines.len() == 2 && lines.iter().all(|line| is_valid("message", line)));
 }
+
+#[test]
+fn a_flag_also_goes_over_the_files_docker_arguments() {
+    let project = Project::new();
+    project.write(
+        "cofferdam.toml",
+        "pids = 64\nunsafe_docker_args = ['--network', 'bridge', '--pids-limit', '99']",
+    );
+    project.exec(&["--network=none"], "true").finish().expect(0);
+    let sandbox = project.result().sandbox.unwrap();
+    assert_eq!((sandbox.has_network, sandbox.limits.pids), (false, Some(99)));
+}

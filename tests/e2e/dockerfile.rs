@@ -58,9 +58,53 @@ fn a_failing_step_is_quoted() {
         .finish()
         .expect(3);
     assert!(
-        finished.err().lines().last().unwrap().contains("Dockerfile: Step 2/2"),
+        finished.err().lines().last().unwrap().contains("project: Step 2/2"),
         "{}",
         finished.err()
     );
     finished.said("; no compiler;");
+}
+
+#[test]
+fn gits_credentials_and_our_own_cache_stay_out_of_the_image() {
+    let project = Project::new();
+    project.write("Dockerfile", "FROM busybox:latest\nCOPY . /src\n").write("id", project.id());
+    project.sh("git init -q; git config http.extraheader 'AUTHORIZATION: basic canary'");
+    let flags = [
+        "exec",
+        "--out=../out",
+        "--dockerfile=Dockerfile",
+        "sh",
+        "-c",
+        "ls -A /src | xargs; grep -c canary /src/.git/config; true",
+    ];
+    let said = project
+        .cofferdam(&flags)
+        .env("COFFERDAM_CACHE_DIR", project.path(".cache"))
+        .finish()
+        .expect(0)
+        .out();
+    let _image = Temporary(project.result().sandbox.unwrap().image.unwrap());
+    assert_eq!(said, ".git Dockerfile id\n0");
+}
+
+#[test]
+fn the_context_can_be_elsewhere_and_reaches_onbuild_steps() {
+    let project = Project::new();
+    let steps = "FROM busybox:latest AS base\nONBUILD COPY lock /lock\nFROM base\nARG TARGETOS\nENV OS=$TARGETOS\n";
+    project.write("ci/Dockerfile", steps).write("lock", project.id());
+    let flags = [
+        "exec",
+        "--out=../out",
+        "--dockerfile=ci/Dockerfile",
+        "--build-context=.",
+        "sh",
+        "-c",
+        "echo $(cat /lock) $OS",
+    ];
+    assert_eq!(
+        project.cofferdam(&flags).finish().expect(0).out(),
+        format!("{} linux", project.id())
+    );
+    drop(Temporary(project.result().sandbox.unwrap().image.unwrap()));
 }

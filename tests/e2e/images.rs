@@ -107,6 +107,12 @@ fn an_agent_that_could_not_run_in_it_stops_the_build() {
 }
 
 #[test]
+fn prepare_needs_no_secret_and_refuses_an_image_that_the_agent_cannot_run_in() {
+    let flags = ["prepare", "--image=busybox:latest", "--env-file=missing", "--forward-env=UNSET"];
+    Project::new().cofferdam(&flags).finish().expect(3).said("needs bash");
+}
+
+#[test]
 fn a_missing_library_is_named_before_any_model_call() {
     let image = docker::build(
         "no-libm",

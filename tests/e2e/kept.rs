@@ -45,7 +45,9 @@ fn a_kept_container_has_the_agents_files_and_no_secret() {
 #[test]
 fn after_sigkill_of_the_host_a_container_that_is_to_be_kept_stops_and_stays() {
     let project = Project::new();
-    let mut run = project.exec(&["--cleanup=on-success"], "touch made; echo up; sleep 600").start();
+    let mut run = project
+        .exec(&["--cleanup=on-success", "--workdir=/tmp"], "touch made; echo up; sleep 600")
+        .start();
     let name = run.await_line("up").container();
     project.cofferdam(&["shell", &name]).finish().expect(125).assert_one_line("is in use");
     project.cofferdam(&["gc", &name]).finish().expect(2).assert_one_line("is in use");

@@ -170,3 +170,35 @@ async fn a_frozen_stream_is_exposed_by_the_heartbeat() {
     assert_eq!(result.status, Status::Infrastructure);
     assert!(result.error.unwrap().message.contains("heartbeat"));
 }
+
+/// A command's run behind a relay that freezes the first connection on which the host sends `trigger`.
+async fn frozen_at(trigger: &'static str, project: &Project, script: &str) -> cofferdam::RunResult {
+    let relay = Relay::start(&project.beside("relay"), trigger);
+    let mut options = options(project);
+    options.sandbox.heartbeat_timeout = Some(Duration::from_secs(5));
+    let runner = Runner::new(project.environment().with("DOCKER_HOST", &relay.address));
+    let run = runner.run(&ClaudeCode, &Task::new(format!("{script}; {SUCCEED}")), options).unwrap();
+    std::thread::spawn(move || relay.when_held(|| Then::Freeze));
+    run.finish().await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_file_comes_back_by_the_engine_and_by_the_bridge_if_that_stalls() {
+    for unusable in ["read_tree", "/archive?path=%2Fworkspace"] {
+        let project = Project::new();
+        let result = frozen_at(unusable, &project, "head -c 50000000 /dev/urandom > big").await;
+        assert_eq!(
+            (result.error, project.path("big").metadata().unwrap().len()),
+            (None, 50_000_000)
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_engine_that_stalls_while_a_large_file_goes_in_ends_the_run() {
+    let project = Project::new();
+    project.write("big", vec![0; 50_000_000]);
+    let result = frozen_at("/archive?path=%2Fworkspace", &project, "true").await;
+    assert_eq!(result.status, Status::Infrastructure);
+    assert!(result.error.unwrap().message.contains("stopped answering"));
+}

@@ -53,3 +53,12 @@ fn defaults_for_a_container_are_set_aside_aloud_when_a_flag_asks_for_local() {
         .expect(125)
         .assert_one_line("--memory needs a container");
 }
+
+#[test]
+fn its_own_folder_is_no_part_of_the_workspace() {
+    let project = Project::new();
+    project.write("tmp/file", "");
+    let finished =
+        project.exec(&["--backend=local"], "ls tmp").env("TMPDIR", project.path("tmp")).finish();
+    assert_eq!(finished.expect(0).out(), "file");
+}

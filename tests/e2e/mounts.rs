@@ -74,3 +74,67 @@ fn a_mount_that_cannot_work_is_refused_before_anything_starts() {
         Project::new().exec(&["--mount", mount], "true").finish().expect(125).assert_one_line(said);
     }
 }
+
+#[test]
+fn the_agent_cannot_point_the_next_runs_mount_elsewhere() {
+    let project = Project::new();
+    project
+        .write("sets/data/file", "kept")
+        .write("cofferdam.toml", "mounts = ['sets/data:/data:ro']");
+    for script in [
+        "rm -r sets/data; ln -s .. sets/data",
+        "rm -r sets; mkdir other; ln -s .. other/data; ln -s other sets",
+    ] {
+        project.cofferdam(&["exec", "sh", "-ec", script]).finish().expect(0);
+        assert_eq!(
+            project.sh("realpath --relative-to=. sets/data; cat sets/data/file"),
+            "sets/data\nkept"
+        );
+    }
+}
+
+#[test]
+fn replacing_a_hidden_file_during_the_run_is_reported() {
+    let project = Project::new();
+    project.write(".env", "TOKEN=canary\n");
+    let mut run =
+        project.exec(&["--bind", "--env-file=.env"], "echo up; read line || true").start();
+    run.await_line("up");
+    project.sh("sed -i s/canary/other/ .env");
+    run.finish().expect(0).said(".env was replaced during the run");
+}
+
+#[test]
+fn the_way_to_a_mount_is_the_users_in_the_sandbox_and_on_the_host() {
+    let project = Project::new();
+    project.sh("mkdir -m 777 ../cache");
+    let flags = [
+        "--bind",
+        "--mount=../cache:/home/agent/.cache/pip",
+        "--mount=../cache:/workspace/modules/cache",
+    ];
+    if nix::unistd::getuid().is_root() {
+        project.sh("chown 4321 .");
+    }
+    project.exec(&flags, "mkdir ~/.cache/other modules/other").finish().expect(0);
+    assert_eq!(
+        project.path("modules/cache").metadata().unwrap().uid(),
+        project.path("").metadata().unwrap().uid()
+    );
+}
+
+#[test]
+fn a_volume_that_the_image_declares_does_not_cover_a_bound_folder() {
+    let image = crate::support::docker::build(
+        "declares",
+        "FROM busybox:latest\nVOLUME /workspace/data",
+        b"",
+    );
+    let project = Project::new();
+    project.write("data/old", "old");
+    project
+        .cofferdam(&["exec", "--bind", "--image", &image, "cp", "data/old", "data/new"])
+        .finish()
+        .expect(0);
+    assert_eq!(project.read("data/new"), "old");
+}

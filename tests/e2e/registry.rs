@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::support::docker::{self, docker};
 use crate::support::relay::{Relay, Then};
-use crate::support::{Launch, Project, Running};
+use crate::support::{Launch, Project, Running, await_until};
 
 /// A run that has created its container and not started it. It is killed once `look` has returned.
 fn killed_before_start(look: impl FnOnce(&str)) -> u32 {
@@ -112,6 +112,12 @@ fn runs_killed_at_any_moment_leave_nothing_after_one_gc() {
         run.signal(signal);
         if signal == Signal::SIGKILL {
             run.child.wait().unwrap();
+            let of_it = format!("--filter=label=cofferdam.pid={}", run.child.id());
+            await_until("all that had started is gone, with no help", || {
+                docker(&["ps", "--all", &of_it, "--format={{.State}}"])
+                    .lines()
+                    .all(|state| state == "created")
+            });
             killed.push(run.child.id());
         } else {
             // This checks that nothing is left, with no help.

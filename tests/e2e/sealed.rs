@@ -102,3 +102,18 @@ fn a_process_can_limit_itself_and_its_children_but_not_the_bridge() {
     let said = project.exec(&[], script).finish().expect(0).out();
     assert!(said.ends_with("Operation not permitted\n99") && project.has("made"), "{said}");
 }
+
+#[test]
+fn a_volume_that_an_image_declares_in_the_workspace_is_part_of_it() {
+    let image = docker::build(
+        "volume",
+        "FROM busybox:latest\nCOPY program /workspace/web/modules/stale\nVOLUME /workspace/web/modules",
+        b"",
+    );
+    let project = Project::new();
+    project
+        .cofferdam(&["exec", "--image", &image, "touch", "web/page", "web/modules/new"])
+        .finish()
+        .expect(0);
+    assert_eq!(project.sh("find . -type f | sort"), "./web/modules/new\n./web/page");
+}

@@ -27,6 +27,7 @@ pub(super) async fn shell(
     } else {
         Spawn::new(arguments.command)
     };
+    spawn.cwd = Some(sandbox.layout().workdir.clone());
     spawn.terminal = terminal_size().filter(|_| io::stdin().is_terminal());
     if spawn.terminal.is_some() {
         spawn.env.insert("TERM".into(), environment.get("TERM").unwrap_or("xterm").into());

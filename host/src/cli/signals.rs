@@ -39,7 +39,9 @@ pub(super) fn guard(
         canceller.cancel();
         let since = Instant::now();
         // Off this thread: stderr may be a pipe that nobody reads.
-        tokio::task::spawn_blocking(|| output::note("stopping, and saving the work so far"));
+        tokio::task::spawn_blocking(|| {
+            output::note("stopping; if the agent or command has begun, its work so far is saved")
+        });
         while let Some(number) = signals.next().await {
             if since.elapsed() >= PATIENCE {
                 std::process::exit(exit::after_signal(number).into());

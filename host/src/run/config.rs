@@ -49,7 +49,13 @@ impl Config {
         let (text, origin) = read().map_err(|error: std::io::Error| refuse(error.to_string()))?;
         let mut config = parse(&text).map_err(|(offset, mistake)| {
             let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
-            refuse(format!("line {line}: {mistake}"))
+            let is_pasted = text
+                .lines()
+                .nth(line - 1)
+                .is_some_and(|it| it.contains(['\u{a0}', '\u{201c}', '\u{2018}']));
+            let hint =
+                if is_pasted { "; the line has a no-break space or a curly quote" } else { "" };
+            refuse(format!("line {line}: {mistake}{hint}"))
         })?;
         let folder = origin.parent().unwrap_or(&origin);
         for path in config.paths() {
@@ -69,6 +75,7 @@ impl Config {
         mounts
             .chain(workspace)
             .chain(&mut sandbox.dockerfile)
+            .chain(&mut sandbox.build_context)
             .chain(script)
             .chain(env_files.iter_mut().flatten())
     }

@@ -80,9 +80,8 @@ impl Runner {
             try_tunnel(&sandbox).await.map(|()| "the sandbox can reach the gateway"),
         ));
         if let Some(package) = package {
-            let has_setup = request.options.setup.as_ref().is_some_and(|setup| !setup.is_empty());
             checks.push(match sandbox.try_agent(&package, true).await {
-                Err(error) if has_setup => {
+                Err(error) if request.options.has_setup() => {
                     Check::new(package.name, Verdict::Note, format!("before setup, {error}"))
                 }
                 tried => {

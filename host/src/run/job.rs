@@ -91,6 +91,7 @@ impl Job {
             self.result.cut_short(error);
             None
         });
+        self.result.warnings.extend(sandbox.exposures());
         let read_only = self.request.options.read_only == Some(true);
         let settling =
             OptionFuture::from(fetched.map(|it| it.settle(read_only, self.folder.clone())));
@@ -179,9 +180,9 @@ impl Job {
 
     async fn set_up(&self, sandbox: &Sandbox) -> Result<Option<Setup>, RunError> {
         let Request { options, credentials, .. } = &self.request;
-        let Some(commands) = options.setup.as_ref().filter(|commands| !commands.is_empty()) else {
+        if !options.has_setup() {
             return Ok(None);
-        };
+        }
         let mut env = BTreeMap::from([variables::git_author()]);
         env.extend(
             credentials
@@ -189,7 +190,7 @@ impl Job {
                 .filter(|(name, _)| !variables::is_from_a_file(options, name)),
         );
         let mut setup = Setup::new(&self.folder)?;
-        for command in commands {
+        for command in options.setup.iter().flatten() {
             let shown = credentials.scrubber.text(command);
             setup
                 .run(

@@ -29,7 +29,7 @@ use crate::agent::{Agent, Task};
 use crate::context::Context;
 use crate::result::{ErrorKind, RunError};
 use crate::sandbox::{Sandbox, SandboxError, SandboxOptions, Spec};
-use crate::secret_files::SecretFiles;
+use crate::withheld::Withheld;
 use crate::{ConfigError, Environment, Message, Progress, RunResult};
 use agent_work::AgentWork;
 use command_work::CommandWork;
@@ -127,7 +127,7 @@ impl Runner {
 
     /// Starts a bare sandbox, with no workspace and no gateway, to drive through its client.
     pub async fn sandbox(&self, options: &SandboxOptions) -> Result<Sandbox, SandboxError> {
-        let spec = Spec::new(options.clone(), &self.defaults.sandbox, None, SecretFiles::none())?;
+        let spec = Spec::new(options.clone(), &self.defaults.sandbox, None, Withheld::none())?;
         spec.warnings.iter().cloned().map(Progress::Warning).for_each(&*self.context.on_progress);
         Sandbox::start(&self.context, &spec, None).await
     }

@@ -103,18 +103,24 @@ impl RunOptions {
         }
     }
 
+    pub(super) fn has_setup(&self) -> bool {
+        self.setup.as_ref().is_some_and(|commands| !commands.is_empty())
+    }
+
     pub(super) fn time_limit(&self) -> Duration {
         self.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
 
     /// The files that a later run would obey.
     pub(super) fn steering_files(&self) -> Vec<PathBuf> {
-        let build =
-            self.sandbox.dockerfile.iter().flat_map(|file| {
-                [file.clone()].into_iter().chain(crate::sandbox::ignore_files(file))
-            });
+        let build = self.sandbox.dockerfile.iter().flat_map(|file| {
+            let context = self.sandbox.build_context.as_deref().or(file.parent()).unwrap_or(file);
+            [file.clone()].into_iter().chain(crate::sandbox::ignore_files(file, context))
+        });
         let named = self.origin.iter().chain(&self.script).chain(self.env_files.iter().flatten());
-        named.cloned().chain(build).collect()
+        // In its place, a link would have the next run mount something else.
+        let mounted = self.sandbox.mounts.iter().flatten().map(|mount| &mount.source);
+        named.chain(mounted).cloned().chain(build).collect()
     }
 
     pub(super) fn validate(&self) -> Result<(), ConfigError> {

@@ -6,7 +6,7 @@ use super::credentials::Credentials;
 use super::{RunOptions, variables};
 use crate::gateway::{Script, Upstream};
 use crate::sandbox::{Bound, Spec};
-use crate::secret_files::SecretFiles;
+use crate::withheld::Withheld;
 use crate::workspace::Guarded;
 use crate::{ConfigError, Environment};
 
@@ -38,18 +38,18 @@ impl Request {
         // A default that this run replaces still holds secrets, and still steers the next run.
         let env_files =
             [&options, defaults].into_iter().flat_map(|it| it.env_files.iter().flatten());
-        let secrets = SecretFiles {
+        let own_folders = [environment.cache_dir(), environment.state_dir()].into_iter().flatten();
+        let withheld = Withheld {
+            own_folders: own_folders
+                .map(|folder| folder.canonicalize().unwrap_or(folder))
+                .collect(),
             keys: credentials.model_keys.clone(),
             distinctive_keys: credentials.distinctive_model_keys.clone(),
             env_files: env_files.filter_map(|file| file.canonicalize().ok()).collect(),
         };
         let settings = [&options, defaults].into_iter().flat_map(RunOptions::steering_files);
-        let own_folders = [environment.cache_dir(), environment.state_dir()].into_iter().flatten();
         let guarded = Guarded {
-            secrets: secrets.clone(),
-            own_folders: own_folders
-                .map(|folder| folder.canonicalize().unwrap_or(folder))
-                .collect(),
+            withheld: withheld.clone(),
             settings: settings.filter_map(|file| in_real_folder(&file)).collect(),
         };
 
@@ -60,7 +60,7 @@ impl Request {
             }
             folder => (None, folder.map(|path| (path, guarded))),
         };
-        let spec = Spec::new(sandbox, &defaults.sandbox, bound, secrets)?;
+        let spec = Spec::new(sandbox, &defaults.sandbox, bound, withheld)?;
         Ok(Self { options, spec, copy, credentials, upstream })
     }
 }

@@ -40,13 +40,22 @@ impl Runner {
     pub async fn prepare(
         &self,
         agent: Option<&dyn Agent>,
-        options: RunOptions,
+        mut options: RunOptions,
     ) -> Result<(), SandboxError> {
+        // A job that only fills a cache seldom has the secrets.
+        let env_files = options.clone().over(&self.defaults).env_files.into_iter().flatten();
+        (options.env_files, options.forward_env) =
+            (Some(env_files.filter(|file| file.exists()).collect()), Some(Vec::new()));
         let request = self.rehearsal(options)?;
         let context = Context { fills_cache: true, ..self.context.clone() };
-        let started =
-            Sandbox::start(&context, &request.spec, agent.and_then(Agent::package).as_ref()).await;
-        self.concluded(started)?.close().await
+        let package = agent.and_then(Agent::package);
+        let sandbox =
+            self.concluded(Sandbox::start(&context, &request.spec, package.as_ref()).await)?;
+        // Setup commands may bring what it lacks.
+        if let Some(package) = package.filter(|_| !request.options.has_setup()) {
+            sandbox.admit(&package).await?;
+        }
+        sandbox.close().await
     }
 
     /// A request for the same sandbox, which is never kept and copies nothing.

@@ -59,13 +59,12 @@ mod tests {
     use super::*;
     use crate::sandbox::spec::Place;
     use crate::sandbox::{SandboxOptions, Spec};
-    use crate::secret_files::SecretFiles;
+    use crate::withheld::Withheld;
 
     #[test]
     fn every_broken_promise_is_named() {
         let options = SandboxOptions { cpus: "1".parse().ok(), ..SandboxOptions::default() };
-        let spec =
-            Spec::new(options, &SandboxOptions::default(), None, SecretFiles::none()).unwrap();
+        let spec = Spec::new(options, &SandboxOptions::default(), None, Withheld::none()).unwrap();
         let Place::Container(spec) = spec.place else { panic!("it is local") };
         let loose = Report {
             uid: 0,

@@ -15,9 +15,7 @@ pub enum SandboxError {
     #[error(transparent)]
     Options(#[from] ConfigError),
     /// Nothing answers at the engine's address.
-    #[error(
-        "cannot reach a Docker engine at {address}: {reason}; start Docker, or set DOCKER_HOST"
-    )]
+    #[error("cannot reach a Docker engine at {address}: {reason}; {}", advice(address, reason))]
     NoEngine {
         /// Where it was looked for.
         address: String,
@@ -125,6 +123,19 @@ pub enum SandboxError {
     /// The cache could not be used.
     #[error("cannot use the cache: {0}; set COFFERDAM_CACHE_DIR to a folder with room")]
     Cache(#[from] io::Error),
+}
+
+fn advice(address: &str, reason: &str) -> &'static str {
+    match address.split(':').next() {
+        Some("unix") if reason.contains("Permission denied") => {
+            "join the group that owns this socket, or use a rootless engine"
+        }
+        Some("ssh") => "check that `ssh` reaches it with no prompt, and that `docker` works there",
+        Some("tcp") if reason.contains("cert") || reason.contains(".pem") => {
+            "check the files in DOCKER_CERT_PATH"
+        }
+        _ => "start Docker, or set DOCKER_HOST",
+    }
 }
 
 impl From<SandboxError> for RunError {

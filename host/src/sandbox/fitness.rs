@@ -24,7 +24,7 @@ enum Trial {
 impl Sandbox {
     /// An agent that was baked in has been tried already, when its image was built.
     pub(crate) async fn admit(&self, agent: &Package) -> Result<(), SandboxError> {
-        self.try_agent(agent, !self.facts.has_agent_baked_in).await
+        self.try_agent(agent, !self.holder.held().is_some_and(|held| held.has_agent_baked_in)).await
     }
 
     pub(crate) async fn try_agent(

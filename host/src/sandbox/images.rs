@@ -5,7 +5,7 @@ use super::spec::check_reference;
 use super::{Sandbox, SandboxError, SandboxOptions, Spec};
 use crate::context::Context;
 use crate::package::Package;
-use crate::secret_files::SecretFiles;
+use crate::withheld::Withheld;
 use crate::{Check, Limit, Verdict};
 
 pub(crate) async fn build(
@@ -17,16 +17,11 @@ pub(crate) async fn build(
     check_reference("the base image", from)?;
     check_reference("the tag", tag)?;
     let draft = harden::draft(context, from, agents).await?;
-    let tried = async {
-        try_out(context, &draft, None).await?;
-        for agent in agents {
-            try_out(context, &draft, Some(agent)).await?;
-        }
-        Ok(())
-    };
-    let tried = tried.await;
-    let concluded = harden::conclude(context, &draft, tried.is_ok().then_some(tag)).await;
-    tried.and(concluded)
+    try_out(context, &draft.name, None).await?;
+    for agent in agents {
+        try_out(context, &draft.name, Some(agent)).await?;
+    }
+    draft.publish(tag).await
 }
 
 /// An agent that cannot run is a fault if it is baked in or among the `required`.
@@ -96,7 +91,7 @@ async fn try_out(
         pids: Some(Limit::Lifted),
         ..SandboxOptions::default()
     };
-    let spec = Spec::new(options, &SandboxOptions::default(), None, SecretFiles::none())?;
+    let spec = Spec::new(options, &SandboxOptions::default(), None, Withheld::none())?;
     let sandbox = Sandbox::start(context, &spec, agent).await?;
     if let Some(agent) = agent {
         sandbox.try_agent(agent, true).await?;

@@ -9,7 +9,8 @@ use std::process::Stdio;
 use tokio::process::{Child, Command};
 
 use super::layout::Layout;
-use super::{Owner, SHUTDOWN_TIMEOUT, SandboxError, Streams, bridge, owner};
+use super::start::Started;
+use super::{Holder, Owner, SHUTDOWN_TIMEOUT, SandboxError, bridge, owner};
 use crate::Environment;
 use crate::context::{Context, blocking};
 use crate::package::{Architecture, Libc, Package, Platform};
@@ -42,10 +43,7 @@ const PASSED_ON: [&str; 17] = [
 pub(super) struct Local {
     child: Child,
     folder: Folder,
-}
-
-pub(super) fn passed_on(environment: &Environment) -> impl Iterator<Item = (String, String)> {
-    PASSED_ON.into_iter().filter_map(|name| Some((name.into(), environment.get(name)?.into())))
+    pub(super) passed_on: Vec<(String, String)>,
 }
 
 impl Local {
@@ -53,7 +51,7 @@ impl Local {
         context: &Context,
         bound: Option<&Path>,
         agent: Option<&Package>,
-    ) -> Result<(Self, Streams, Layout), SandboxError> {
+    ) -> Result<Started, SandboxError> {
         if !cfg!(target_os = "linux") {
             return Err(SandboxError::Local(io::Error::other("it needs Linux")));
         }
@@ -66,6 +64,10 @@ impl Local {
                 .await?;
         }
         let program = unpacked_bridge(context).await?;
+        let passed_on: Vec<_> = PASSED_ON
+            .into_iter()
+            .filter_map(|name| Some((name.to_owned(), context.environment.get(name)?.to_owned())))
+            .collect();
         let launch = || {
             let folder = Folder::create(&context.environment)?;
             let [copy, state, temporary] =
@@ -75,7 +77,7 @@ impl Local {
             let mut command = Command::new(&program);
             command
                 .env_clear()
-                .envs(passed_on(&context.environment))
+                .envs(passed_on.clone())
                 .env("TMPDIR", temporary)
                 .current_dir(workspace);
             // In a group of its own, so that Ctrl-C reaches the host alone and the work is saved.
@@ -92,7 +94,8 @@ impl Local {
         };
         let (mut child, folder, layout) = launch().map_err(SandboxError::Local)?;
         let (stdout, stdin) = child.stdout.take().zip(child.stdin.take()).expect("both are piped");
-        Ok((Self { child, folder }, (Box::new(stdout), Box::new(stdin)), layout))
+        let holder = Holder::Local(Box::new(Self { child, folder, passed_on }));
+        Ok(Started { holder, streams: (Box::new(stdout), Box::new(stdin)), layout })
     }
 
     pub(super) fn name(&self) -> &str {
@@ -133,7 +136,10 @@ impl Folder {
             format!("{FOLDER_PREFIX}{}-{}", crate::secret::random_hex::<6>(), owner::as_name());
         let path = temporary_dir(environment).canonicalize()?.join(name);
         DirBuilder::new().mode(0o700).create(&path)?;
-        Ok(Self(path))
+        let folder = Self(path);
+        // `TMPDIR` may lie inside the workspace.
+        fs::write(folder.0.join(crate::run_folder::MARKER), "")?;
+        Ok(folder)
     }
 }
 

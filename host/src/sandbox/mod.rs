@@ -14,19 +14,18 @@ mod options;
 mod owner;
 mod registry;
 mod spec;
+mod start;
 mod user;
 
 use std::time::Duration;
 
+use cofferdam_protocol::Report;
 use cofferdam_protocol::client::{self, Client};
-use cofferdam_protocol::{Report, capability};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::context::{Context, blocking};
-use crate::package::Package;
 use crate::result::SandboxReport;
 pub use bridge::{BRIDGE, for_architecture as bridge_for};
-use docker::Container;
 pub(crate) use docker::sweep::containers;
 pub(crate) use docker::{Bulk, ignore_files};
 pub use error::SandboxError;
@@ -37,12 +36,7 @@ pub use options::{Backend, Cleanup, Profile, SandboxOptions};
 pub use owner::Owner;
 pub use registry::{ContainerInfo, Removal, Removed};
 pub(crate) use spec::{Bound, Spec};
-use spec::{ContainerSpec, Place};
 pub use user::User;
-
-/// An older bridge, baked into an image, will do if it has these.
-const NEEDED: [&str; 4] =
-    [capability::PROCESS, capability::TREE, capability::TUNNEL, capability::INSPECT];
 
 /// How long a bridge gets to say `bye`, and then to exit.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -59,158 +53,15 @@ pub struct Sandbox {
     holder: Holder,
     layout: Layout,
     report: Report,
-    cleanup: Cleanup,
-    facts: Facts,
+    heartbeat_timeout: Duration,
 }
 
 enum Holder {
-    Container(Box<Container>),
+    Container(Box<docker::Held>),
     Local(Box<Local>),
 }
 
-/// What is learnt while it starts.
-#[derive(Default)]
-struct Facts {
-    image: Option<String>,
-    has_agent_baked_in: bool,
-    /// The engine cannot see into a tmpfs.
-    engine_sees_workspace: bool,
-    hidden: Vec<String>,
-    warnings: Vec<String>,
-    /// The host's variables that a local bridge has.
-    passed_on: Vec<(String, String)>,
-    /// Held for as long as a kept container is open.
-    _lock: Option<std::fs::File>,
-}
-
 impl Sandbox {
-    pub(crate) async fn start(
-        context: &Context,
-        spec: &Spec,
-        agent: Option<&Package>,
-    ) -> Result<Self, SandboxError> {
-        let mut sandbox = match &spec.place {
-            Place::Container(container) => {
-                Self::in_container(context, container, agent, spec.heartbeat_timeout).await?
-            }
-            Place::Local(bound) => {
-                let (local, streams, layout) =
-                    Local::start(context, bound.as_deref(), agent).await?;
-                context.sweep_once(|context| {
-                    blocking(move || local::remove_abandoned(&context.environment))
-                });
-                let facts = Facts {
-                    passed_on: local::passed_on(&context.environment).collect(),
-                    ..Facts::default()
-                };
-                Self::greet(
-                    Holder::Local(Box::new(local)),
-                    streams,
-                    layout,
-                    facts,
-                    spec.heartbeat_timeout,
-                )
-                .await?
-            }
-        };
-        sandbox.layout.enter(&spec.workdir);
-        Ok(sandbox)
-    }
-
-    async fn in_container(
-        context: &Context,
-        spec: &ContainerSpec,
-        agent: Option<&Package>,
-        heartbeat: Duration,
-    ) -> Result<Self, SandboxError> {
-        let docker::Started {
-            container,
-            streams,
-            image,
-            account,
-            has_agent_baked_in,
-            hidden,
-            warnings,
-        } = docker::start(context, spec, agent).await?;
-        context.sweep_once(|context| async move { remove(&context, &Removal::default()).await });
-        let agent_dir = agent.map(|agent| layout::agent_dir(agent.name)).unwrap_or_default();
-        let layout = Layout::new(spec.workspace.clone(), account.home, agent_dir);
-        let engine_sees_workspace = !spec.extra.has_any_tmpfs_in(&spec.workspace);
-        let facts = Facts {
-            image: Some(image),
-            has_agent_baked_in,
-            engine_sees_workspace,
-            hidden,
-            warnings,
-            ..Facts::default()
-        };
-        let mut sandbox =
-            Self::greet(Holder::Container(Box::new(container)), streams, layout, facts, heartbeat)
-                .await?;
-        if let Holder::Container(container) = &mut sandbox.holder {
-            container.has_guest_kernel = audit::is_guest_kernel(spec, &sandbox.report);
-            if container.has_guest_kernel {
-                sandbox.report.limits = container.recorded_limits().await?;
-            }
-            audit::check(spec, account.uid, &sandbox.report)?;
-            if spec.cleanup != Cleanup::Always {
-                container.keep_if_dropped();
-            }
-        }
-        sandbox.cleanup = spec.cleanup;
-        Ok(sandbox)
-    }
-
-    pub(crate) async fn reopen(
-        context: &Context,
-        name: Option<&str>,
-    ) -> Result<Self, SandboxError> {
-        let kept = docker::reopen(context, name).await?;
-        let layout = Layout::new(kept.workspace, kept.home, String::new());
-        let facts = Facts { _lock: Some(kept.lock), ..Facts::default() };
-        let heartbeat = client::Options::default().heartbeat_timeout;
-        let sandbox = Self::greet(
-            Holder::Container(Box::new(kept.container)),
-            kept.streams,
-            layout,
-            facts,
-            heartbeat,
-        )
-        .await?;
-        Ok(Self { cleanup: Cleanup::Never, ..sandbox })
-    }
-
-    async fn greet(
-        holder: Holder,
-        (from_bridge, to_bridge): Streams,
-        layout: Layout,
-        facts: Facts,
-        heartbeat: Duration,
-    ) -> Result<Self, SandboxError> {
-        let mut timeouts = client::Options::default();
-        timeouts.heartbeat_timeout = heartbeat;
-        let greeting = async {
-            let client = Client::connect(from_bridge, to_bridge, timeouts).await?;
-            if let Some(missing) = NEEDED.iter().find(|needed| !client.supports(needed)) {
-                return Ok(Err(format!("the bridge lacks the capability {missing:?}")));
-            }
-            Ok(Ok((holder.inspect(&client).await?, client)))
-        };
-        let incompatible = |reason| SandboxError::Incompatible {
-            image: facts.image.clone().unwrap_or_default(),
-            reason,
-        };
-        let (report, client) = match greeting.await {
-            Ok(Ok(greeted)) => greeted,
-            Ok(Err(reason)) => return Err(incompatible(reason)),
-            Err(error @ client::Error::Incompatible(_)) => {
-                return Err(incompatible(error.to_string()));
-            }
-            Err(error) => return Err(holder.explain(error).await),
-        };
-        Ok(Self { client, holder, layout, report, cleanup: Cleanup::Always, facts })
-    }
-
     /// Runs processes, moves files and opens tunnels.
     pub fn client(&self) -> &Client {
         &self.client
@@ -219,7 +70,7 @@ impl Sandbox {
     /// The container's name on the engine, or the local folder's.
     pub fn name(&self) -> &str {
         match &self.holder {
-            Holder::Container(container) => container.name(),
+            Holder::Container(held) => held.container.name(),
             Holder::Local(local) => local.name(),
         }
     }
@@ -236,35 +87,42 @@ impl Sandbox {
 
     /// What the user should know of how it was set up.
     pub fn warnings(&self) -> &[String] {
-        &self.facts.warnings
+        self.holder.held().map_or(&[], |held| &held.warnings)
+    }
+
+    /// The env files that did not stay hidden.
+    pub(crate) fn exposures(&self) -> Vec<String> {
+        self.holder
+            .held()
+            .iter()
+            .flat_map(|held| &held.hidden)
+            .filter_map(|it| it.warning())
+            .collect()
     }
 
     /// A second way to the workspace, for large files. Use it only while no process runs.
     pub(crate) fn bulk(&self) -> Option<Bulk> {
+        let held = self.holder.held().filter(|held| held.engine_sees_workspace)?;
+        Bulk::can_name(self.layout.workspace.as_bytes())
+            .then(|| Bulk::new(&held.container, self.heartbeat_timeout))
+    }
+
+    /// The host's variables that its processes get.
+    pub(crate) fn passed_on(&self) -> &[(String, String)] {
         match &self.holder {
-            Holder::Container(container) if self.facts.engine_sees_workspace => {
-                Some(Bulk::new(container))
-            }
-            _ => None,
+            Holder::Container(_) => &[],
+            Holder::Local(local) => &local.passed_on,
         }
     }
 
-    pub(crate) fn passed_on(&self) -> &[(String, String)] {
-        &self.facts.passed_on
-    }
-
     pub(crate) fn summary(&self) -> SandboxReport {
+        let held = self.holder.held();
         SandboxReport {
-            backend: if matches!(self.holder, Holder::Local(_)) {
-                Backend::Local
-            } else {
-                Backend::Docker
-            },
-            image: self.facts.image.clone(),
+            backend: if held.is_some() { Backend::Docker } else { Backend::Local },
+            image: held.map(|held| held.image.clone()),
             uid: self.report.uid,
-            has_network: matches!(self.holder, Holder::Local(_))
-                || !self.report.interfaces.is_empty(),
-            hidden: self.facts.hidden.clone(),
+            has_network: held.is_none() || !self.report.interfaces.is_empty(),
+            hidden: held.iter().flat_map(|held| &held.hidden).map(|it| it.target.clone()).collect(),
             kept: None,
             limits: self.report.limits,
             usage: Default::default(),
@@ -290,23 +148,30 @@ impl Sandbox {
     /// Applies the cleanup policy. Gives the container's name if it is kept.
     pub(crate) async fn end(self, succeeded: bool) -> Result<Option<String>, SandboxError> {
         let keeps =
-            self.cleanup == Cleanup::Never || (self.cleanup == Cleanup::OnSuccess && !succeeded);
+            |cleanup| cleanup == Cleanup::Never || (cleanup == Cleanup::OnSuccess && !succeeded);
         let name = self.name().to_owned();
         let said_bye = matches!(
             tokio::time::timeout(SHUTDOWN_TIMEOUT, self.client.shutdown()).await,
             Ok(Ok(()))
         );
         match self.holder {
-            Holder::Container(container) if keeps => {
-                container.stop_after(said_bye).await.map(|()| Some(name))
+            Holder::Container(held) if keeps(held.cleanup) => {
+                held.container.stop_after(said_bye).await.map(|()| Some(name))
             }
-            Holder::Container(container) => container.remove_after(said_bye).await.map(|()| None),
+            Holder::Container(held) => held.container.remove_after(said_bye).await.map(|()| None),
             Holder::Local(local) => local.end().await.map(|()| None),
         }
     }
 }
 
 impl Holder {
+    fn held(&self) -> Option<&docker::Held> {
+        match self {
+            Self::Container(held) => Some(held),
+            Self::Local(_) => None,
+        }
+    }
+
     async fn inspect(&self, client: &Client) -> Result<Report, client::Error> {
         let report = client.inspect().await?;
         Ok(match self {
@@ -320,7 +185,7 @@ impl Holder {
 
     async fn explain(&self, error: client::Error) -> SandboxError {
         match self {
-            Self::Container(container) => container.explain(error).await,
+            Self::Container(held) => held.container.explain(error).await,
             Self::Local(_) => SandboxError::Bridge(error.to_string()),
         }
     }
@@ -330,7 +195,14 @@ impl Holder {
 pub(crate) async fn remove(context: &Context, removal: &Removal) -> Result<Removed, SandboxError> {
     let environment = context.environment.clone();
     let folders = blocking(move || local::remove_abandoned(&environment)).await;
-    Ok(Removed { folders, ..docker::sweep::remove(&context.environment, removal).await? })
+    match docker::sweep::remove(&context.environment, removal).await {
+        // Those who run only locally have no engine.
+        Err(error @ SandboxError::NoEngine { .. }) if !folders.is_empty() => {
+            (context.on_progress)(crate::Progress::Warning(error.to_string()));
+            Ok(Removed { folders, ..Removed::default() })
+        }
+        removed => Ok(Removed { folders, ..removed? }),
+    }
 }
 
 /// The engine in a line, or why it will not do.

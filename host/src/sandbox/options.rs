@@ -23,9 +23,12 @@ pub struct SandboxOptions {
     /// Any Linux image (default: ours, built on first use)
     #[arg(long)]
     pub image: Option<String>,
-    /// Build the image from this file, once, with its folder as the context
+    /// Build the image from this file, once
     #[arg(long, value_name = "FILE")]
     pub dockerfile: Option<PathBuf>,
+    /// The folder that the Dockerfile copies from (default: its own)
+    #[arg(long, value_name = "DIR")]
+    pub build_context: Option<PathBuf>,
     /// The privileges (default: hardened)
     #[arg(long, ignore_case = true)]
     pub profile: Option<Profile>,
@@ -121,12 +124,13 @@ impl SandboxOptions {
     pub fn over(self, defaults: &Self) -> Self {
         let mut defaults = defaults.clone();
         if self.image.is_some() || self.dockerfile.is_some() {
-            (defaults.image, defaults.dockerfile) = (None, None);
+            (defaults.image, defaults.dockerfile, defaults.build_context) = (None, None, None);
         }
         Self {
             backend: self.backend.or(defaults.backend),
             image: self.image.or(defaults.image),
             dockerfile: self.dockerfile.or(defaults.dockerfile),
+            build_context: self.build_context.or(defaults.build_context),
             profile: self.profile.or(defaults.profile),
             user: self.user.or(defaults.user),
             workspace_target: self.workspace_target.or(defaults.workspace_target),
@@ -152,6 +156,7 @@ impl SandboxOptions {
         let flags = [
             ("--image", self.image.is_some()),
             ("--dockerfile", self.dockerfile.is_some()),
+            ("--build-context", self.build_context.is_some()),
             ("--profile", self.profile.is_some()),
             ("--user", self.user.as_ref().is_some_and(|user| *user != User::Current)),
             ("--workspace-target", self.workspace_target.is_some()),

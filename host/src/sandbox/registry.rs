@@ -40,17 +40,24 @@ impl ContainerInfo {
 
     /// Whether it has stopped and waits for `cofferdam shell`.
     pub fn is_kept(&self) -> bool {
-        self.may_be_kept && matches!(self.state.as_str(), "exited" | "stopped")
+        self.may_be_kept && self.has_stopped()
     }
 
-    /// An owner that cannot be seen gets the benefit of the doubt, unless its container never ran.
+    pub(super) fn has_stopped(&self) -> bool {
+        matches!(self.state.as_str(), "exited" | "stopped" | "dead")
+    }
+
+    /// An owner that cannot be seen gets the benefit of the doubt, unless its container is idle and old.
     pub(super) fn is_abandoned(&self) -> bool {
         match self.owner {
             Owner::Alive => false,
             _ if self.may_be_kept && self.state != "created" => false,
             // A running one ends by itself, as its stdin has closed.
             Owner::Dead => self.state != "running" || self.age_s > STUCK.as_secs(),
-            Owner::Unknown => self.state == "created" && self.age_s > NEVER_STARTED.as_secs(),
+            Owner::Unknown => {
+                (self.state == "created" || self.has_stopped())
+                    && self.age_s > NEVER_STARTED.as_secs()
+            }
         }
     }
 }

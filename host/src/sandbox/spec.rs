@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::docker::RunArguments;
 use super::{Backend, Cleanup, Mount, Profile, SandboxOptions, User, layout};
-use crate::secret_files::SecretFiles;
+use crate::withheld::Withheld;
 use crate::{ConfigError, Limit, Size};
 
 const DEFAULT_MEMORY: Size = Size(4 << 30);
@@ -46,6 +46,7 @@ pub(super) struct ContainerSpec {
     /// `None` is the owner of a bound workspace, or else the profile's user.
     pub(super) user: Option<User>,
     pub(super) workspace: String,
+    pub(super) workdir: String,
     /// With real sources. A bound workspace is the first.
     pub(super) mounts: Vec<Mount>,
     pub(super) network: Option<String>,
@@ -57,14 +58,15 @@ pub(super) struct ContainerSpec {
     pub(super) cleanup: Cleanup,
     pub(super) extra: RunArguments,
     /// Hidden under mounts, and kept out of a build's context.
-    pub(super) secrets: SecretFiles,
+    pub(super) withheld: Withheld,
 }
 
 #[derive(Clone)]
 pub(super) enum ImageSource {
     Default,
     Named(String),
-    Dockerfile(PathBuf),
+    /// With the real path of its context.
+    Dockerfile(PathBuf, PathBuf),
 }
 
 /// A workspace that is used in place.
@@ -78,12 +80,12 @@ impl Spec {
         asked: SandboxOptions,
         defaults: &SandboxOptions,
         bound: Option<Bound>,
-        secrets: SecretFiles,
+        withheld: Withheld,
     ) -> Result<Self, ConfigError> {
         let mut warnings = Vec::new();
         let asked_of_container = asked.needing_a_container();
         let overrides_backend = asked.backend.is_some() && asked.backend != defaults.backend;
-        let mut options = asked.over(defaults);
+        let mut options = asked.clone().over(defaults);
         let place = if options.backend == Some(Backend::Local) {
             // Defaults that were written for containers are not a request of this run.
             let unhonoured = options.needing_a_container();
@@ -110,8 +112,12 @@ impl Spec {
         } else {
             let extra =
                 RunArguments::parse(options.unsafe_docker_args.as_deref().unwrap_or_default())?;
-            options = extra.options().over(&options);
-            let container = ContainerSpec::new(&options, extra, bound, secrets)?;
+            // The arguments go over the options beside them, and not over those of a later layer.
+            options = match asked.unsafe_docker_args {
+                Some(_) => extra.options().over(&options),
+                None => asked.over(&extra.options().over(defaults)),
+            };
+            let container = ContainerSpec::new(&options, extra, bound, withheld)?;
             warnings.extend(container.warnings());
             Place::Container(Box::new(container))
         };
@@ -141,7 +147,7 @@ impl ContainerSpec {
         options: &SandboxOptions,
         extra: RunArguments,
         bound: Option<Bound>,
-        secrets: SecretFiles,
+        withheld: Withheld,
     ) -> Result<Self, ConfigError> {
         let workspace = options.workspace_target.as_deref().unwrap_or(layout::WORKSPACE);
         let workspace = target("--workspace-target", workspace)?;
@@ -160,6 +166,7 @@ impl ContainerSpec {
             user: options.user.clone(),
             mounts: mounts(options.mounts.as_deref().unwrap_or_default(), bound, &workspace)?,
             workspace,
+            workdir: options.workdir.clone().unwrap_or_default(),
             network: options
                 .network
                 .clone()
@@ -174,7 +181,7 @@ impl ContainerSpec {
             runtime: options.runtime.clone(),
             cleanup: options.cleanup.unwrap_or_default(),
             extra,
-            secrets,
+            withheld,
         };
         let is_blank =
             |name: &Option<String>| name.as_ref().is_some_and(|name| name.trim().is_empty());
@@ -235,14 +242,23 @@ impl ContainerSpec {
 
 impl ImageSource {
     fn new(options: &SandboxOptions) -> Result<Self, ConfigError> {
+        if options.build_context.is_some() && options.dockerfile.is_none() {
+            return Err(refuse("--build-context", "it needs --dockerfile"));
+        }
         match (&options.image, &options.dockerfile) {
             (None, None) => Ok(Self::Default),
             (Some(image), None) => {
                 check_reference("the image", image).map(|()| Self::Named(image.clone()))
             }
-            (None, Some(file)) if file.is_file() => std::path::absolute(file)
-                .map(Self::Dockerfile)
-                .map_err(|error| refuse("the Dockerfile", error.to_string())),
+            (None, Some(file)) if file.is_file() => {
+                let file = std::path::absolute(file)
+                    .map_err(|error| refuse("the Dockerfile", error.to_string()))?;
+                let folder = options.build_context.as_deref().or(file.parent()).unwrap_or(&file);
+                let context = folder.join(".").canonicalize().map_err(|error| {
+                    refuse("--build-context", format!("{}: {error}", folder.display()))
+                })?;
+                Ok(Self::Dockerfile(file, context))
+            }
             (None, Some(file)) => {
                 Err(refuse("the Dockerfile", format!("{} is not a file", file.display())))
             }
@@ -253,11 +269,16 @@ impl ImageSource {
 
 pub(super) fn check_reference(option: &'static str, image: &str) -> Result<(), ConfigError> {
     let is_reference = image.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[')
-        && image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c));
+        && image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c))
+        && image
+            .rsplit('/')
+            .next()
+            .and_then(|last| last.split([':', '@']).next())
+            .is_some_and(|name| !name.contains(char::is_uppercase));
     if is_reference {
         Ok(())
     } else {
-        Err(refuse(option, "it must be a name such as debian:bookworm-slim"))
+        Err(refuse(option, "it must be a name in lower case, such as debian:bookworm-slim"))
     }
 }
 

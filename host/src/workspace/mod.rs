@@ -28,7 +28,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cofferdam_protocol::client;
+use cofferdam_protocol::{EntryKind, client};
 use tokio_util::io::SyncIoBridge;
 
 use crate::context::{Context, blocking};
@@ -155,9 +155,13 @@ pub(crate) async fn copy_in(
     let mut packed = send(sandbox, root, guarded).await?;
 
     let before = listing::list(sandbox).await?;
-    let is_stray =
-        |path: &&RelPath| !packed.versions.contains_key(*path) && path.name() != git::SENTINEL;
-    if let Some(stray) = before.keys().filter(is_stray).min() {
+    // An empty folder, such as that of a volume which the image declares, is in nobody's way.
+    let files =
+        before.iter().filter(|(_, it)| it.kind != EntryKind::Directory).map(|(path, _)| path);
+    if let Some(stray) = files
+        .filter(|&path| !packed.versions.contains_key(path) && path.name() != git::SENTINEL)
+        .min()
+    {
         return Err(WorkspaceError::Occupied(stray.to_string()));
     }
     let left_out = std::mem::take(&mut packed.left_out);

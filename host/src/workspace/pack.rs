@@ -16,7 +16,7 @@ use super::steering::Steering;
 use super::version::{Hashing, Version};
 use super::{Guarded, MAX_ENTRIES, git, route};
 use crate::result::{SkipReason, Skipped};
-use crate::secret_files::SEARCHED_BYTES;
+use crate::withheld::SEARCHED_BYTES;
 
 #[derive(Default)]
 pub(super) struct Packed {
@@ -202,7 +202,7 @@ impl Packer {
                     Vec::with_capacity(usize::try_from(metadata.len()).unwrap_or(0) + 1);
                 file.take(metadata.len()).read_to_end(&mut contents)?;
                 if self.steering.is_git_config(path) {
-                    contents = git::config::without_credentials(&contents);
+                    contents = crate::git_config::without_credentials(&contents);
                 }
                 if let Some(reason) = self.guarded.withholds(&self.root, path, &contents)? {
                     return Ok(Added::LeftOut(reason));
@@ -238,7 +238,7 @@ impl Packer {
             Source::Link(fs::read_link(full)?)
         } else if !metadata.is_dir() {
             Source::LeftOut(SkipReason::SpecialFile)
-        } else if self.guarded.is_own_folder(full) {
+        } else if self.guarded.withheld.is_own_folder(full) {
             Source::LeftOut(SkipReason::OwnFolder)
         } else {
             fs::read_dir(full).map(|_| Source::Directory)?

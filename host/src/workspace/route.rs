@@ -7,6 +7,7 @@ use cofferdam_protocol::EntryKind;
 use super::listing::Listing;
 use super::path::RelPath;
 use super::spool::ENTRY_OVERHEAD_BYTES;
+use crate::sandbox::Bulk;
 
 /// Costs, as the number of bytes that the bridge moves in the same time.
 const ENGINE_CALL: i64 = 16 << 20;
@@ -50,7 +51,7 @@ pub(super) fn coming_back(
         tally.archive_bytes += size + ENTRY_OVERHEAD_BYTES;
         let size = size.cast_signed();
         tally.whole += if wanted.contains_key(path) { size } else { 0 } - size / 2 - ENGINE_ENTRY;
-        if tally.whole - ENGINE_CALL > tally.best && str::from_utf8(path.as_bytes()).is_ok() {
+        if tally.whole - ENGINE_CALL > tally.best && Bulk::can_name(path.as_bytes()) {
             (tally.best, tally.chosen) =
                 (tally.whole - ENGINE_CALL, vec![(path.clone(), tally.archive_bytes)]);
         }

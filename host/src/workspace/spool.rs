@@ -82,14 +82,18 @@ impl Spool {
                     .display()
                     .to_string();
                 let archive = SyncIoBridge::new(StreamReader::new(bulk.get(&full)));
-                // Whatever this misses, such as a hard link's second name, the bridge is asked for.
-                (spool, _) = blocking(move || {
+                // Whatever this misses or fails on, such as a hard link's second name, the bridge is asked for.
+                let added;
+                (spool, added) = blocking(move || {
                     let added = spool.append(archive.take(limit), |name| {
                         path.names().chain(name.names().skip(1)).collect()
                     });
                     (spool, added)
                 })
                 .await;
+                if added.is_err() {
+                    break;
+                }
             }
             sizes.retain(|path, size| !matches!(spool.items.get(path), Some(Item::File { size: got, .. }) if got == size));
         }

@@ -6,7 +6,6 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::git;
 use super::path::RelPath;
 use super::version::Version;
 use crate::result::SkipReason;
@@ -47,7 +46,7 @@ impl Steering {
             if !self.configs.insert(config.clone()) {
                 continue;
             }
-            let references = git::config::references(
+            let references = crate::git_config::references(
                 &full.is_file().then(|| fs::read(full).ok()).flatten().unwrap_or_default(),
             );
             unread.extend(

@@ -6,23 +6,16 @@ use std::{fs, io};
 use super::git;
 use super::path::RelPath;
 use crate::result::SkipReason;
-use crate::run_folder::MARKER;
-use crate::secret_files::SecretFiles;
+use crate::withheld::Withheld;
 
 /// What a run must keep from the sandbox, or keep the sandbox from changing.
 pub(crate) struct Guarded {
-    pub(crate) secrets: SecretFiles,
-    /// Real paths of Cofferdam's own folders, which are left out.
-    pub(crate) own_folders: Vec<PathBuf>,
-    /// Files that this run was configured from, in real folders. No change to them comes back.
+    pub(crate) withheld: Withheld,
+    /// What this run was configured from, in real folders. No change to them comes back.
     pub(crate) settings: Vec<PathBuf>,
 }
 
 impl Guarded {
-    pub(super) fn is_own_folder(&self, directory: &Path) -> bool {
-        self.own_folders.iter().any(|own| own == directory) || directory.join(MARKER).exists()
-    }
-
     /// Why a file stays out, if it does. One that is too large to search has no `contents`.
     pub(super) fn withholds(
         &self,
@@ -30,7 +23,7 @@ impl Guarded {
         path: &RelPath,
         contents: &[u8],
     ) -> io::Result<Option<SkipReason>> {
-        let reason = self.secrets.reason(&root.join(path.as_path()), contents);
+        let reason = self.withheld.reason(&root.join(path.as_path()), contents);
         if reason == Some(SkipReason::ModelKey) {
             self.refuse_if_committed(root, path, contents)?;
         }
@@ -45,7 +38,7 @@ impl Guarded {
             git::index::staged_size(&index, path.below(&folder)?.as_bytes())
         };
         // A tracked template that was filled in since has another size.
-        if self.secrets.distinctive_keys.is_in(contents)
+        if self.withheld.distinctive_keys.is_in(contents)
             && path.ancestors().find_map(staged_size) == u32::try_from(contents.len()).ok()
         {
             return Err(io::Error::other(

@@ -108,6 +108,15 @@ fn large_files_cross_whole_in_both_directions() {
 }
 
 #[test]
+fn a_large_file_whose_name_is_a_pattern_comes_back_as_itself() {
+    let job = Job::new();
+    job.sh("mkdir same; cd same; touch $(seq 3000)");
+    let script =
+        "for name in 'a[1]' a1; do head -c 60000000 /dev/urandom > \"$name\"; done; cksum a*";
+    assert_eq!(exec(&job, &[], script).finish().expect(0).out(), job.sh("cksum a*"));
+}
+
+#[test]
 fn the_real_agent_works_through_the_gateway() {
     let job = Job::new();
     let arguments = ["go", "--out=../out", job.script("echo $ANTHROPIC_API_KEY > seen")];

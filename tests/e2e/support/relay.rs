@@ -60,7 +60,7 @@ impl Relay {
 
     /// Waits for the trigger, and decides what becomes of it. Later ones pass.
     pub(crate) fn when_held(self, decide: impl FnOnce() -> Then) {
-        let held = self.held.recv().unwrap();
+        let held = self.held.recv().expect("the relay lives as long as the process");
         held.send(decide()).unwrap();
     }
 }

@@ -1,17 +1,16 @@
-//! Mounts of the user's files: whether the engine sees them, whose they are there, and what in them
-//! must be hidden.
+//! Mounts of the user's files: whether the engine sees them, and whose they are there.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::{fs, io};
 
 use bollard::models::{Mount as EngineMount, MountType};
-use walkdir::WalkDir;
 
 use super::container::Container;
 use super::engine::Engine;
+use super::image::Image;
 use super::{archive, config};
-use crate::context::blocking;
+use crate::ConfigError;
 use crate::sandbox::spec::ContainerSpec;
 use crate::sandbox::{Mount, Profile, SandboxError, User};
 
@@ -118,48 +117,76 @@ pub(super) fn warnings(spec: &ContainerSpec, seen: &[Seen], (uid, gid): (u32, u3
     warnings
 }
 
-/// The paths in the sandbox of the env files that it must not read. Only names are walked.
-pub(super) async fn hidden(spec: &ContainerSpec) -> Vec<String> {
-    let (mounts, secrets) = (spec.mounts.clone(), spec.secrets.clone());
-    blocking(move || {
-        let mut hidden = Vec::new();
-        for mount in &mounts {
-            for entry in WalkDir::new(&mount.source).into_iter().flatten() {
-                if !secrets.is_likely(entry.path()) {
-                    continue;
-                }
-                // A link is judged by its own name, and what it points to is covered.
-                let Ok(file) = entry.path().canonicalize() else { continue };
-                let Ok(inside) = file.strip_prefix(&mount.source) else { continue };
-                if file.is_file() && secrets.reason_on_disk(entry.path()).is_some() {
-                    hidden.push(
-                        Path::new(&mount.target)
-                            .join(inside)
-                            .components()
-                            .as_path()
-                            .display()
-                            .to_string(),
-                    );
-                }
-            }
-        }
-        hidden.sort();
-        hidden.dedup();
-        hidden
-    })
-    .await
+pub(super) fn below(folder: &str, inside: &Path) -> String {
+    Path::new(folder).join(inside).components().as_path().display().to_string()
 }
 
-pub(super) fn mounts(spec: &ContainerSpec, hidden: &[String]) -> Vec<EngineMount> {
-    let shown = spec.mounts.iter().filter(|mount| !hidden.contains(&mount.target));
-    shown
+pub(super) fn mounts(
+    spec: &ContainerSpec,
+    image: &Image,
+    covered: &[String],
+) -> Result<Vec<EngineMount>, ConfigError> {
+    // The mount that a path lies in, and the path on this machine that it has there.
+    let outer = |target: &str| {
+        let inside = spec
+            .mounts
+            .iter()
+            .filter_map(|it| Some((it, Path::new(target).strip_prefix(&it.target).ok()?)));
+        let (mount, inside) = inside
+            .filter(|(_, inside)| !inside.as_os_str().is_empty())
+            .max_by_key(|(it, _)| it.target.len())?;
+        Some((mount, mount.source.join(inside)))
+    };
+    let mut mounts = spec.mounts.clone();
+    // A volume that the image declares would cover the user's files, and swallow what is written there.
+    for target in image.config.volumes.iter().flatten().map(|volume| below(volume, Path::new(""))) {
+        if let Some((mount, source)) =
+            outer(&target).filter(|_| mounts.iter().all(|it| it.target != target))
+        {
+            mounts.push(Mount { source, target, read_only: mount.read_only });
+        }
+    }
+    for mount in &mounts {
+        if let Some((outer, point)) = outer(&mount.target) {
+            make_mount_point(outer, &point, mount.source.is_file()).map_err(|error| {
+                ConfigError::Option {
+                    option: "a mount inside another",
+                    reason: format!("{}: {error}", point.display()),
+                }
+            })?;
+        }
+    }
+    mounts.retain(|mount| !covered.contains(&mount.target));
+    Ok(mounts
+        .into_iter()
         .map(|it| {
-            config::mount(
-                MountType::BIND,
-                it.source.display().to_string(),
-                it.target.clone(),
-                it.read_only,
-            )
+            config::mount(MountType::BIND, it.source.display().to_string(), it.target, it.read_only)
         })
-        .collect()
+        .collect())
+}
+
+/// The engine would make it as root's, and leave it in the user's folder.
+fn make_mount_point(outer: &Mount, point: &Path, is_file: bool) -> io::Result<()> {
+    let missing: Vec<_> =
+        point.ancestors().take_while(|path| path.symlink_metadata().is_err()).collect();
+    let existing = point.ancestors().nth(missing.len()).unwrap_or(point);
+    if existing.canonicalize()? != existing {
+        return Err(io::Error::other("it is behind a link"));
+    }
+    if outer.read_only && !missing.is_empty() {
+        return Err(io::Error::other(
+            "it does not exist, and its folder is mounted read-only: make it first",
+        ));
+    }
+    let owner = outer.source.metadata()?;
+    for path in missing.into_iter().rev() {
+        if path == point && is_file {
+            fs::File::create_new(path).map(drop)
+        } else {
+            fs::create_dir(path)
+        }?;
+        // Only root can, and only root needs to.
+        let _ = std::os::unix::fs::lchown(path, Some(owner.uid()), Some(owner.gid()));
+    }
+    Ok(())
 }

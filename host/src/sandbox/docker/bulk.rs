@@ -2,13 +2,16 @@
 //! the attached stream, and for each file and each call it is slower.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use bollard::query_parameters::{
     DownloadFromContainerOptionsBuilder, UploadToContainerOptionsBuilder,
 };
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use tokio::sync::mpsc;
+use futures_util::{FutureExt, Stream, StreamExt, stream};
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{sleep, timeout};
 
 use super::container::Container;
 use super::engine::{Engine, reason};
@@ -19,11 +22,22 @@ const QUEUED_CHUNKS: usize = 4;
 pub(crate) struct Bulk {
     engine: Engine,
     container: String,
+    /// How long the engine may stand still.
+    patience: Duration,
 }
 
 impl Bulk {
-    pub(in crate::sandbox) fn new(container: &Container) -> Self {
-        Self { engine: container.engine().clone(), container: container.name().to_owned() }
+    pub(in crate::sandbox) fn new(container: &Container, patience: Duration) -> Self {
+        Self {
+            engine: container.engine().clone(),
+            container: container.name().to_owned(),
+            patience,
+        }
+    }
+
+    /// Whether a path means only itself to every engine. Podman takes it for a pattern.
+    pub(crate) fn can_name(path: &[u8]) -> bool {
+        str::from_utf8(path).is_ok_and(|path| !path.contains(['*', '?', '[', '\\']))
     }
 
     /// A blocking writer for a tar archive, and the call that unpacks it with the owners that it names.
@@ -31,18 +45,30 @@ impl Bulk {
         &self,
         directory: &str,
     ) -> (BulkWriter, impl Future<Output = io::Result<()>>) {
-        let (sender, mut chunks) = mpsc::channel(QUEUED_CHUNKS);
+        let ((sender, mut chunks), (_writing, written)) =
+            (mpsc::channel(QUEUED_CHUNKS), oneshot::channel());
         let body = bollard::body_stream(stream::poll_fn(move |cx| chunks.poll_recv(cx)));
         let options = UploadToContainerOptionsBuilder::new().path(directory).build();
         let call = async move {
-            let uploaded = self
-                .engine
-                .patient()
-                .upload_to_container(&self.container, Some(options), body)
-                .await;
-            uploaded.map_err(|error| io::Error::other(reason(&error)))
+            let docker = self.engine.patient();
+            tokio::select! {
+                uploaded = docker.upload_to_container(&self.container, Some(options), body) => {
+                    uploaded.map_err(|error| io::Error::other(reason(&error)))
+                }
+                () = written.then(|_| sleep(self.patience)) => Err(stalled()),
+            }
         };
-        (BulkWriter { sender, chunk: Vec::with_capacity(CHUNK_BYTES) }, call)
+        let chunk = Vec::with_capacity(CHUNK_BYTES);
+        (
+            BulkWriter {
+                sender,
+                chunk,
+                runtime: Handle::current(),
+                patience: self.patience,
+                _writing,
+            },
+            call,
+        )
     }
 
     /// A tar archive of a file or folder, whose paths all start with its name.
@@ -50,18 +76,29 @@ impl Bulk {
         &self,
         path: &str,
     ) -> impl Stream<Item = io::Result<Bytes>> + Send + Unpin + use<> {
-        let options = DownloadFromContainerOptionsBuilder::new().path(path).build();
-        self.engine
-            .patient()
-            .download_from_container(&self.container, Some(options))
-            .map_err(io::Error::other)
-            .boxed()
+        let (options, patience) =
+            (DownloadFromContainerOptionsBuilder::new().path(path).build(), self.patience);
+        let chunks =
+            self.engine.docker.download_from_container(&self.container, Some(options)).boxed();
+        let watched = stream::try_unfold(chunks, move |mut chunks| async move {
+            let chunk = timeout(patience, chunks.next()).await.map_err(|_| stalled())?;
+            Ok(chunk.transpose().map_err(io::Error::other)?.map(|chunk| (chunk, chunks)))
+        });
+        watched.boxed()
     }
+}
+
+fn stalled() -> io::Error {
+    io::Error::new(io::ErrorKind::TimedOut, "the engine has stopped answering")
 }
 
 pub(crate) struct BulkWriter {
     sender: mpsc::Sender<Bytes>,
     chunk: Vec<u8>,
+    runtime: Handle,
+    patience: Duration,
+    /// Its drop starts the wait for the engine's answer.
+    _writing: oneshot::Sender<()>,
 }
 
 impl Write for BulkWriter {
@@ -75,6 +112,9 @@ impl Write for BulkWriter {
 
     fn flush(&mut self) -> io::Result<()> {
         let full = std::mem::replace(&mut self.chunk, Vec::with_capacity(CHUNK_BYTES));
-        self.sender.blocking_send(full.into()).map_err(|_| io::ErrorKind::BrokenPipe.into())
+        let sent = self
+            .runtime
+            .block_on(async { timeout(self.patience, self.sender.send(full.into())).await });
+        sent.map_err(|_| stalled())?.map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 }

@@ -15,6 +15,9 @@ pub(super) const ROLE_LABEL: &str = "cofferdam.role";
 pub(super) const SCRATCH_ROLE: &str = "scratch";
 pub(super) const STOCK_ROLE: &str = "stock";
 
+/// Where `shell` starts.
+pub(super) const WORKDIR_LABEL: &str = "cofferdam.workdir";
+
 /// `true` on a container that may outlive its owner.
 pub(super) const KEEP_LABEL: &str = "cofferdam.keep";
 
@@ -84,7 +87,10 @@ pub(super) fn sandbox(
         host_config: Some(host),
         ..common(image, "sandbox")
     };
-    body.labels.get_or_insert_default().insert(KEEP_LABEL.into(), (!is_always_removed).to_string());
+    body.labels.get_or_insert_default().extend([
+        (KEEP_LABEL.into(), (!is_always_removed).to_string()),
+        (WORKDIR_LABEL.into(), spec.workdir.clone()),
+    ]);
     spec.extra.apply(&mut body);
     body
 }

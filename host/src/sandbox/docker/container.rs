@@ -240,12 +240,7 @@ impl Drop for Container {
         }
         let _ = self.creating.take().map(JoinHandle::join);
         let name = self.name.clone();
-        let removing = self.engine.detached(async move |engine| {
-            if let Ok(engine) = engine {
-                let _ = force_removal(&engine, &name).await;
-            }
-        });
-        let _ = removing.map(JoinHandle::join);
+        self.engine.on_drop(async move |engine| drop(force_removal(&engine, &name).await));
     }
 }
 

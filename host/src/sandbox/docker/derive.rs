@@ -1,5 +1,8 @@
 //! Adds the bridge, a user and its folders to any image, once, without running anything in it.
 
+use std::collections::BTreeSet;
+use std::path::Path;
+
 use super::archive::{self, Content, Item};
 use super::builder::{DOCKERFILE, build};
 use super::config;
@@ -8,6 +11,7 @@ use super::engine::Engine;
 use super::image::{BAKED_LABEL, Image, LIBC_LABEL, content_tag};
 use crate::context::Context;
 use crate::package::Libc;
+use crate::sandbox::spec::ContainerSpec;
 use crate::sandbox::user::{Account, Accounts};
 use crate::sandbox::{SandboxError, User, bridge, layout};
 
@@ -20,30 +24,53 @@ const GLIBC_LOADERS: [&str; 2] = ["/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux-
 
 const MAX_PASSWD_BYTES: usize = 16 << 20;
 
-/// An image that is ready for this user and workspace: `base` itself, or one derived from it.
+/// Who an image is made ready for, and the folders that they must own.
+#[derive(Debug, PartialEq)]
+pub(super) struct Tenant {
+    user: User,
+    workspace: String,
+    /// Folders on the way to mounts, which the engine would make as root's.
+    above_mounts: Vec<String>,
+}
+
+impl Tenant {
+    pub(super) fn agent() -> Self {
+        Self { user: User::Agent, workspace: layout::WORKSPACE.into(), above_mounts: Vec::new() }
+    }
+
+    pub(super) fn new(user: User, spec: &ContainerSpec) -> Self {
+        let is_in_scratch = |folder: &&str| {
+            ["/home/", "/root/", "/tmp/"].iter().any(|it| folder.starts_with(it))
+                && *folder != layout::HOME
+        };
+        let parents = spec.mounts.iter().filter_map(|mount| Some(mount.target.rsplit_once('/')?.0));
+        Self {
+            user,
+            workspace: spec.workspace.clone(),
+            above_mounts: parents.filter(is_in_scratch).map(String::from).collect(),
+        }
+    }
+}
+
+/// An image that is ready for this tenant: `base` itself, or one derived from it.
 pub(super) async fn ready(
     context: &Context,
     engine: &Engine,
     base: Image,
-    user: &User,
-    workspace: &str,
+    tenant: &Tenant,
     needs_libc: bool,
 ) -> Result<(Image, Account), SandboxError> {
     let is_baked =
         base.label(BAKED_LABEL).is_some() && (!needs_libc || base.label(LIBC_LABEL).is_some());
-    if is_baked && *user == User::Agent && workspace == layout::WORKSPACE {
+    if is_baked && *tenant == Tenant::agent() {
         return Ok((base, Account::agent()));
     }
-    let parts =
-        [&base.id, bridge::HASH, env!("CARGO_PKG_VERSION"), &format!("{user:?}"), workspace];
+    let parts = [&base.id, bridge::HASH, env!("CARGO_PKG_VERSION"), &format!("{tenant:?}")];
     let tag = content_tag("cofferdam-derived", &parts);
     let make = async {
         // It takes a moment, and its steps would say nothing to the user.
         let quiet = context.without_progress();
-        Layer::new(engine, &base, user, workspace)
-            .await?
-            .build(&quiet, engine, &base, &tag, "")
-            .await
+        Layer::new(engine, &base, tenant).await?.build(&quiet, engine, &base, &tag, "").await
     };
     let derived = Image::find_or_make(context, engine, &tag, make).await?;
     let account = derived.label(ACCOUNT_LABEL).and_then(|label| serde_json::from_str(label).ok());
@@ -65,9 +92,9 @@ impl Layer {
     pub(super) async fn new(
         engine: &Engine,
         base: &Image,
-        user: &User,
-        workspace: &str,
+        tenant: &Tenant,
     ) -> Result<Self, SandboxError> {
+        let Tenant { user, workspace, above_mounts } = tenant;
         let bridge = base.bridge()?;
         let helper = Container::create(engine, config::helper(&base.id, Vec::new())).await?;
         let libc = libc(engine, &helper).await?;
@@ -97,7 +124,7 @@ impl Layer {
         let own = |path: &str| {
             Item::new(path, 0o755, Content::Directory).owned_by(account.uid, account.gid)
         };
-        let items = vec![
+        let mut items = vec![
             Item::file(layout::BRIDGE, 0o755, bridge),
             Item::file("/etc/passwd", 0o644, lines(&accounts.passwd)),
             Item::file("/etc/group", 0o644, lines(&accounts.group)),
@@ -107,6 +134,20 @@ impl Layer {
             own(workspace),
             Item::new("/tmp", 0o1777, Content::Directory),
         ];
+        let inner = base
+            .config
+            .volumes
+            .iter()
+            .flatten()
+            .chain(above_mounts)
+            .flat_map(|path| Path::new(path).ancestors());
+        let is_theirs = |folder: &&Path| {
+            [workspace, &account.home, "/tmp"]
+                .iter()
+                .any(|it| folder.parent().is_some_and(|above| above.starts_with(it)))
+        };
+        let inner: BTreeSet<_> = inner.filter(is_theirs).filter_map(Path::to_str).collect();
+        items.extend(inner.into_iter().map(own));
         let labels = [
             (BAKED_LABEL, cofferdam_protocol::VERSION.to_string()),
             (LIBC_LABEL, libc.map_or("none", Libc::name).into()),

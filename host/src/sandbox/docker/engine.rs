@@ -108,6 +108,16 @@ impl Engine {
         }
     }
 
+    /// Blocks until `work` is done, since the process may be about to exit.
+    pub(super) fn on_drop(&self, work: impl AsyncFnOnce(Self) + Send + 'static) {
+        let working = self.detached(async move |engine| {
+            if let Ok(engine) = engine {
+                work(engine).await;
+            }
+        });
+        let _ = working.map(JoinHandle::join);
+    }
+
     /// Runs calls on a thread, runtime and connection of their own, where neither a dropped future
     /// nor a runtime that is shutting down can cut them short.
     pub(super) fn detached(

@@ -5,29 +5,34 @@ use std::fs::File;
 use bollard::query_parameters::{RemoveImageOptions, TagImageOptionsBuilder};
 
 use super::archive::Item;
-use super::derive::Layer;
+use super::derive::{Layer, Tenant};
 use super::engine::Engine;
 use super::image::{AGENT_LABEL, content_tag};
 use super::pull;
 use super::scan::{scan, sha256};
 use crate::context::{Context, blocking};
 use crate::package::{Package, Platform};
+use crate::sandbox::SandboxError;
 use crate::sandbox::layout::{self, AGENT_ID, BRIDGE, WORKSPACE};
-use crate::sandbox::{SandboxError, User};
 
 /// With a path below our own folder after it, gives that file's hash.
 pub(super) const HASH_LABEL: &str = "cofferdam.sha256.";
 
-/// Builds it under a name of ours, which it returns.
+/// An image under a name of ours, which goes when this does.
+pub(in crate::sandbox) struct Draft {
+    engine: Engine,
+    pub(in crate::sandbox) name: String,
+}
+
 pub(in crate::sandbox) async fn draft(
     context: &Context,
     from: &str,
     agents: &[Package],
-) -> Result<String, SandboxError> {
+) -> Result<Draft, SandboxError> {
     let engine = Engine::connect(&context.environment)?;
     let base = pull::named(context, &engine, from).await?;
     let scan = scan(context, &engine, &base).await?;
-    let mut layer = Layer::new(&engine, &base, &User::Agent, WORKSPACE).await?;
+    let mut layer = Layer::new(&engine, &base, &Tenant::agent()).await?;
     layer.labels.extend([
         ("cofferdam.version".into(), env!("CARGO_PKG_VERSION").into()),
         (format!("{HASH_LABEL}bridge"), sha256(base.bridge()?)?),
@@ -56,7 +61,10 @@ pub(in crate::sandbox) async fn draft(
     // First, so that what is ours goes over them.
     layer.items.splice(..0, scan.stripped);
 
-    let draft = content_tag("cofferdam-draft", &[&crate::secret::random_hex::<8>()]);
+    let draft = Draft {
+        engine,
+        name: content_tag("cofferdam-draft", &[&crate::secret::random_hex::<8>()]),
+    };
     context.step(format!(
         "Adding to {from}, and stripping the setuid and setgid bits of {} files",
         scan.setuid.len()
@@ -65,28 +73,28 @@ pub(in crate::sandbox) async fn draft(
         "ENV HOME={}\nUSER {AGENT_ID}:{AGENT_ID}\nWORKDIR {WORKSPACE}\nENTRYPOINT [\"{BRIDGE}\"]\nCMD []\n",
         layout::HOME
     );
-    layer.build(context, &engine, &base, &draft, &last_lines).await?;
+    layer.build(context, &draft.engine, &base, &draft.name, &last_lines).await?;
     Ok(draft)
 }
 
-/// Gives a draft its name, or with `None` removes it.
-pub(in crate::sandbox) async fn conclude(
-    context: &Context,
-    draft: &str,
-    name: Option<&str>,
-) -> Result<(), SandboxError> {
-    let engine = Engine::connect(&context.environment)?;
-    let mut named = Ok(());
-    if let Some(name) = name {
+impl Draft {
+    pub(in crate::sandbox) async fn publish(self, name: &str) -> Result<(), SandboxError> {
         let (repository, tag) =
             name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, "latest"));
         let options = TagImageOptionsBuilder::new().repo(repository).tag(tag).build();
-        named = engine
+        self.engine
             .docker
-            .tag_image(draft, Some(options))
+            .tag_image(&self.name, Some(options))
             .await
-            .map_err(engine.failed("name the image"));
+            .map_err(self.engine.failed("name the image"))
     }
-    let removed = engine.docker.remove_image(draft, None::<RemoveImageOptions>, None).await;
-    named.and(removed.map(drop).map_err(engine.failed("remove a draft of the image")))
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let name = self.name.clone();
+        self.engine.on_drop(async move |engine| {
+            drop(engine.docker.remove_image(&name, None::<RemoveImageOptions>, None).await)
+        });
+    }
 }

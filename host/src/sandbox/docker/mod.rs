@@ -14,6 +14,7 @@ mod derive;
 mod dockerfile;
 mod engine;
 pub(super) mod harden;
+mod hidden;
 mod image;
 mod pull;
 mod scan;
@@ -25,6 +26,5 @@ mod volume;
 
 pub(super) use arguments::RunArguments;
 pub(crate) use bulk::Bulk;
-pub(super) use container::Container;
 pub(crate) use dockerfile::ignore_files;
-pub(super) use start::{Started, describe_engine, reopen, start};
+pub(super) use start::{Held, describe_engine, reopen, start};

@@ -7,45 +7,54 @@ use bollard::query_parameters::InspectContainerOptions;
 use cofferdam_protocol::Limits;
 
 use super::container::Container;
+use super::derive::Tenant;
 use super::engine::{Engine, OLDEST_API};
 use super::image::Image;
 use super::volume::{self, Stock};
-use super::{bake, binds, config, derive, dockerfile, pull, stash, sweep};
+use super::{bake, binds, config, derive, dockerfile, hidden, pull, stash, sweep};
 use crate::context::Context;
 use crate::package::Package;
+use crate::sandbox::layout::{self, Layout};
 use crate::sandbox::spec::{ContainerSpec, ImageSource};
-use crate::sandbox::user::Account;
-use crate::sandbox::{SandboxError, Streams};
+use crate::sandbox::start::Started;
+use crate::sandbox::{Cleanup, Holder, SandboxError};
 
-/// A started container whose bridge has not been greeted yet.
-pub(in crate::sandbox) struct Started {
+/// A sandbox's container, and what was learnt while it started.
+pub(in crate::sandbox) struct Held {
     pub(in crate::sandbox) container: Container,
-    pub(in crate::sandbox) streams: Streams,
     pub(in crate::sandbox) image: String,
-    pub(in crate::sandbox) account: Account,
+    pub(in crate::sandbox) cleanup: Cleanup,
     pub(in crate::sandbox) has_agent_baked_in: bool,
-    pub(in crate::sandbox) hidden: Vec<String>,
+    /// It cannot see into a tmpfs.
+    pub(in crate::sandbox) engine_sees_workspace: bool,
+    pub(in crate::sandbox) hidden: Vec<hidden::Hidden>,
     pub(in crate::sandbox) warnings: Vec<String>,
+    /// On one that was opened again: a second client on its stdin would corrupt the stream.
+    _lock: Option<File>,
 }
 
+/// With the user id that it should run as.
 pub(in crate::sandbox) async fn start(
     context: &Context,
     spec: &ContainerSpec,
     agent: Option<&Package>,
-) -> Result<Started, SandboxError> {
+) -> Result<(Started, u32), SandboxError> {
     let engine = Engine::connect(&context.environment)?;
     let base = base_image(context, &engine, spec, agent).await?;
     let (seen, hidden) =
-        tokio::join!(binds::look(&engine, &base.id, &spec.mounts), binds::hidden(spec));
+        tokio::join!(binds::look(&engine, &base.id, &spec.mounts), hidden::find(spec));
     let seen = seen?;
+    let agent_dir = agent.map(|agent| layout::agent_dir(agent.name)).unwrap_or_default();
     let agent = agent.filter(|agent| base.agent_version(agent.name).is_none());
     let user = binds::user(spec, &seen);
     let (image, account) =
-        derive::ready(context, &engine, base, &user, &spec.workspace, agent.is_some()).await?;
+        derive::ready(context, &engine, base, &Tenant::new(user, spec), agent.is_some()).await?;
 
+    let covered: Vec<_> = hidden.iter().map(|it| it.target.clone()).collect();
+    let binds = binds::mounts(spec, &image, &covered)?;
     let mut stocks = Vec::new();
     stocks.extend(config::skips_network_setup(spec).then_some(Stock::Hosts));
-    stocks.extend((!hidden.is_empty()).then_some(Stock::Blank(&hidden)));
+    stocks.extend((!hidden.is_empty()).then_some(Stock::Blank(&covered)));
     if let Some(agent) = agent {
         let build = agent.build(image.platform()?)?;
         if context.fills_cache {
@@ -55,7 +64,7 @@ pub(in crate::sandbox) async fn start(
     }
     // Creating the container is also the test of the volumes, so a warm start pays for no other.
     let create = async || {
-        let mut mounts = binds::mounts(spec, &hidden);
+        let mut mounts = binds.clone();
         for stock in &stocks {
             let Some(found) = stock.mounts(&engine).await? else { return Ok(None) };
             mounts.extend(found);
@@ -79,15 +88,18 @@ pub(in crate::sandbox) async fn start(
     };
     let streams = container.attach_and_start().await?;
     let warnings = binds::warnings(spec, &seen, (account.uid, account.gid));
-    Ok(Started {
+    let held = Held {
         container,
-        streams,
         image: image.name,
-        account,
+        cleanup: spec.cleanup,
         has_agent_baked_in: agent.is_none(),
+        engine_sees_workspace: !spec.extra.has_any_tmpfs_in(&spec.workspace),
         hidden,
         warnings,
-    })
+        _lock: None,
+    };
+    let layout = Layout::new(spec.workspace.clone(), account.home, agent_dir);
+    Ok((Started { holder: Holder::Container(Box::new(held)), streams, layout }, account.uid))
 }
 
 async fn base_image(
@@ -98,8 +110,8 @@ async fn base_image(
 ) -> Result<Image, SandboxError> {
     let image = match (&spec.image, agent) {
         (ImageSource::Named(name), _) => pull::named(context, engine, name).await?,
-        (ImageSource::Dockerfile(file), _) => {
-            dockerfile::image(context, engine, file, &spec.secrets).await?
+        (ImageSource::Dockerfile(file, folder), _) => {
+            dockerfile::image(context, engine, file, folder, &spec.withheld).await?
         }
         (ImageSource::Default, Some(agent)) => bake::with_agent(context, engine, agent).await?,
         (ImageSource::Default, None) => bake::base(context, engine).await?,
@@ -110,21 +122,11 @@ async fn base_image(
     Ok(image)
 }
 
-/// A kept container that runs again.
-pub(in crate::sandbox) struct Reopened {
-    pub(in crate::sandbox) container: Container,
-    pub(in crate::sandbox) streams: Streams,
-    pub(in crate::sandbox) workspace: String,
-    pub(in crate::sandbox) home: String,
-    /// A second client on the same stdin would corrupt the stream.
-    pub(in crate::sandbox) lock: File,
-}
-
 /// Starts the kept container with this name, or the newest one.
 pub(in crate::sandbox) async fn reopen(
     context: &Context,
     name: Option<&str>,
-) -> Result<Reopened, SandboxError> {
+) -> Result<Started, SandboxError> {
     let engine = Engine::connect(&context.environment)?;
     let name = sweep::kept(&engine, name).await?.name;
     let lock = context.lock(&name).await?;
@@ -139,7 +141,25 @@ pub(in crate::sandbox) async fn reopen(
         (home.unwrap_or("/").to_owned(), config.working_dir.unwrap_or_default());
     let mut container = Container::kept(&engine, name);
     let streams = container.attach_and_start().await?;
-    Ok(Reopened { container, streams, workspace, home, lock })
+    let held = Held {
+        container,
+        image: config.image.unwrap_or_default(),
+        cleanup: Cleanup::Never,
+        has_agent_baked_in: false,
+        engine_sees_workspace: false,
+        hidden: Vec::new(),
+        warnings: Vec::new(),
+        _lock: Some(lock),
+    };
+    let mut layout = Layout::new(workspace, home, String::new());
+    layout.enter(
+        config
+            .labels
+            .as_ref()
+            .and_then(|labels| labels.get(config::WORKDIR_LABEL))
+            .map_or("", String::as_str),
+    );
+    Ok(Started { holder: Holder::Container(Box::new(held)), streams, layout })
 }
 
 /// The engine in a line, or why it will not do.

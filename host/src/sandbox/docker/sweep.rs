@@ -54,6 +54,9 @@ pub(super) async fn kept(
     };
     match list(engine).await?.into_iter().filter(is_meant).min_by_key(|it| it.age_s) {
         Some(found) if found.is_kept() => Ok(found),
+        Some(found) if found.has_stopped() => {
+            Err(no_container(format!("{} was not kept", found.name)))
+        }
         Some(found) => Err(in_use(&found.name)),
         None => {
             let missing = name.map_or("this machine has kept none".into(), |name| {

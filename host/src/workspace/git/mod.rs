@@ -1,6 +1,5 @@
 //! What the workspace needs to know of git, which it never runs.
 
-pub(super) mod config;
 pub(super) mod index;
 
 /// Put into the sandbox's copy of each `.git`. Git never removes it, so a `.git` without it has been

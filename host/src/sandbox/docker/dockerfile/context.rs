@@ -11,9 +11,8 @@ use twox_hash::XxHash3_128;
 use walkdir::{DirEntry, WalkDir};
 
 use super::recipe::Recipe;
-use crate::run_folder::MARKER;
 use crate::sandbox::docker::archive::{Content, Item};
-use crate::secret_files::SecretFiles;
+use crate::withheld::Withheld;
 
 const IGNORE_FILE: &str = ".dockerignore";
 
@@ -26,29 +25,36 @@ pub(super) struct BuildContext {
 }
 
 /// The files that may say what to leave out of a Dockerfile's context. The first that exists does.
-pub(crate) fn ignore_files(dockerfile: &Path) -> [PathBuf; 2] {
+pub(crate) fn ignore_files(dockerfile: &Path, context: &Path) -> [PathBuf; 2] {
     let mut own = dockerfile.as_os_str().to_owned();
     own.push(IGNORE_FILE);
-    [own.into(), dockerfile.with_file_name(IGNORE_FILE)]
+    [own.into(), context.join(IGNORE_FILE)]
 }
 
 impl BuildContext {
     pub(super) fn gather(
         dockerfile: &Path,
+        root: &Path,
         recipe: &Recipe,
-        secrets: &SecretFiles,
+        secrets: &Withheld,
     ) -> io::Result<Self> {
-        let root = dockerfile.parent().unwrap_or(dockerfile).canonicalize()?;
-        let name = dockerfile.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let ignore = Ignore::read(dockerfile)?;
+        // One from outside the context must not take the place of a file in it.
+        let real = dockerfile.canonicalize()?;
+        let name = real
+            .strip_prefix(root)
+            .ok()
+            .and_then(Path::to_str)
+            .unwrap_or(".cofferdam-dockerfile")
+            .to_owned();
+        let ignore = Ignore::read(dockerfile, root)?;
         let sources: Vec<_> = recipe.sources.iter().map(|source| Selection::new(source)).collect();
-        let mut entries = walk(&root, &sources, &ignore)?;
+        let mut entries = walk(root, &sources, &ignore, secrets)?;
         // A source that is a link may point anywhere in the context.
         let leads_on = |it: &DirEntry| {
             it.path_is_symlink() && sources.iter().any(|source| it.depth() <= source.0.len())
         };
         if entries.iter().any(leads_on) {
-            entries = walk(&root, &[Selection::default()], &ignore)?;
+            entries = walk(root, &[Selection::default()], &ignore, secrets)?;
         }
 
         let text = fs::read(dockerfile)?;
@@ -66,7 +72,7 @@ impl BuildContext {
         for entry in entries {
             let (full, kind) = (entry.path(), entry.file_type());
             let (path, mode) =
-                (full.strip_prefix(&root).unwrap_or(full), full.symlink_metadata()?.mode() & 0o777);
+                (full.strip_prefix(root).unwrap_or(full), full.symlink_metadata()?.mode() & 0o777);
             let (content, digest) = if kind.is_dir() {
                 (Content::Directory, "folder".into())
             } else if kind.is_symlink() {
@@ -77,6 +83,10 @@ impl BuildContext {
             } else if secrets.reason_on_disk(full).is_some() {
                 withheld.push(path.to_owned());
                 continue;
+            } else if is_git_config(path) {
+                let contents = crate::git_config::without_credentials(&fs::read(full)?);
+                let digest = XxHash3_128::oneshot(&contents).to_string();
+                (Content::Bytes(contents.into()), digest)
             } else {
                 let named =
                     |error: io::Error| io::Error::other(format!("{}: {error}", full.display()));
@@ -91,20 +101,30 @@ impl BuildContext {
     }
 }
 
-fn walk(root: &Path, sources: &[Selection], ignore: &Ignore) -> io::Result<Vec<DirEntry>> {
+fn walk(
+    root: &Path,
+    sources: &[Selection],
+    ignore: &Ignore,
+    secrets: &Withheld,
+) -> io::Result<Vec<DirEntry>> {
     let inside =
         |entry: &DirEntry| entry.path().strip_prefix(root).unwrap_or(entry.path()).to_owned();
     let is_entered = |entry: &DirEntry| {
         let (path, is_folder) = (inside(entry), entry.file_type().is_dir());
         sources.iter().any(|source| source.reaches(&path))
             && !(ignore.excludes(&path) && !(is_folder && ignore.has_exceptions()))
-            && !(is_folder && entry.path().join(MARKER).exists())
+            && !(is_folder && secrets.is_own_folder(entry.path()))
     };
     let walked =
         WalkDir::new(root).min_depth(1).sort_by_file_name().into_iter().filter_entry(is_entered);
     let mut entries = walked.collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
     entries.retain(|entry| !ignore.excludes(&inside(entry)));
     Ok(entries)
+}
+
+fn is_git_config(path: &Path) -> bool {
+    path.iter().any(|name| name == ".git")
+        && (path.ends_with("config") || path.ends_with("config.worktree"))
 }
 
 fn hash(path: &Path) -> io::Result<u128> {
@@ -142,8 +162,9 @@ impl Selection {
 struct Ignore(Vec<(GlobMatcher, bool)>);
 
 impl Ignore {
-    fn read(dockerfile: &Path) -> io::Result<Self> {
-        let Some(file) = ignore_files(dockerfile).into_iter().find(|file| file.exists()) else {
+    fn read(dockerfile: &Path, root: &Path) -> io::Result<Self> {
+        let Some(file) = ignore_files(dockerfile, root).into_iter().find(|file| file.exists())
+        else {
             return Ok(Self(Vec::new()));
         };
         let named = |error: &dyn std::fmt::Display| {

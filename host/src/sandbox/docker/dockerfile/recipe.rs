@@ -1,10 +1,12 @@
 //! What a Dockerfile takes from outside: other images, and paths of its context.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::path::Path;
 
 use parse_dockerfile::{Flag, Instruction, Source};
+use regex::bytes::{Captures, Regex};
 
 use crate::text;
 
@@ -22,20 +24,19 @@ impl Recipe {
         Self::parse(&text::read(File::open(path)?, MAX_FILE_BYTES)?).map_err(io::Error::other)
     }
 
+    /// For `ONBUILD` steps, which may copy anything.
+    pub(super) fn copy_everything(&mut self) {
+        self.sources.push(".".into());
+    }
+
     fn parse(text: &str) -> Result<Self, parse_dockerfile::Error> {
         let dockerfile = parse_dockerfile::parse(text)?;
-        let defaults =
+        let mut arguments = HashMap::new();
+        let declared =
             dockerfile.global_args().flat_map(|it| it.arguments.value.split_whitespace());
-        let mut defaults: Vec<_> = defaults.filter_map(|it| it.split_once('=')).collect();
-        // `$BASE_TAG` before `$BASE`.
-        defaults.sort_by_key(|(name, _)| std::cmp::Reverse(name.len()));
-        let expand = |name: &str| {
-            defaults.iter().fold(name.to_owned(), |name, (argument, value)| {
-                let value = value.trim_matches(['"', '\'']);
-                name.replace(&format!("${{{argument}}}"), value)
-                    .replace(&format!("${argument}"), value)
-            })
-        };
+        for (name, value) in declared.filter_map(|it| it.split_once('=')) {
+            arguments.insert(name, expand(value.trim_matches(['"', '\'']), &arguments));
+        }
         let flag = |flags: &[Flag<'_>], name: &str| {
             flags
                 .iter()
@@ -47,16 +48,24 @@ impl Recipe {
         for instruction in &dockerfile.instructions {
             let (image, sources) = match instruction {
                 // One for another platform is the builder's to pull.
-                Instruction::From(from) => {
-                    (from.options.is_empty().then(|| expand(&from.image.value)), &[][..])
-                }
+                Instruction::From(from) => (
+                    from.options
+                        .is_empty()
+                        .then(|| expand(from.image.value.trim_matches('"'), &arguments)),
+                    &[][..],
+                ),
                 Instruction::Copy(copy) => flag(&copy.options, "from")
                     .map_or((None, &copy.src[..]), |from| (Some(from), &[])),
                 Instruction::Add(add) => (None, &add.src[..]),
+                Instruction::Onbuild(_) => {
+                    recipe.copy_everything();
+                    continue;
+                }
                 _ => continue,
             };
             let is_image = |name: &String| {
                 !stages.contains(&name.to_lowercase())
+                    && !name.is_empty()
                     && !name.contains('$')
                     && name.parse::<u32>().is_err()
             };
@@ -73,13 +82,31 @@ impl Recipe {
     }
 }
 
+/// `$NAME`, `${NAME}`, `${NAME:-else}` and `${NAME:+instead}`.
+fn expand(text: &str, arguments: &HashMap<&str, String>) -> String {
+    let reference = Regex::new(r"(?-u)\$(\w+)|\$\{(\w+)(?::?([-+])((?:[^{}]|\{[^}]*\})*))?\}")
+        .expect("the pattern is fixed");
+    let expanded = reference.replace_all(text.as_bytes(), |found: &Captures<'_>| {
+        let part = |index| found.get(index).and_then(|it| str::from_utf8(it.as_bytes()).ok());
+        let value =
+            part(1).or(part(2)).and_then(|name| arguments.get(name)).cloned().unwrap_or_default();
+        match (part(3), value.is_empty()) {
+            (Some("-"), true) | (Some("+"), false) => {
+                expand(part(4).unwrap_or_default(), arguments)
+            }
+            _ => value,
+        }
+    });
+    String::from_utf8_lossy(&expanded).into_owned()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn images_are_told_from_stages_and_sources_from_both() {
-        let text = "\u{feff}ARG V=\"12\"\r\nfrom debian:${V} as Build\r\nCOPY a \\\r\n b/*.txt /x/\r\n\
+        let text = "\u{feff}ARG V=\"12\"\r\nARG B=debian:${V}\r\nfrom ${OTHER:-$B} as Build\r\nCOPY a \\\r\n b/*.txt /x/\r\n\
             FROM build\r\nCOPY --from=0 /x /x\r\nCOPY --from=tools:1 /y /y\r\nADD [\"c d\", \"/z\"]\r\nFROM scratch\r\n";
         let recipe = Recipe::parse(text).unwrap();
         assert_eq!(recipe.images, ["debian:12", "tools:1"]);

@@ -6,25 +6,37 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::result::SkipReason;
+use crate::run_folder::MARKER;
 use crate::secret::{MODEL_KEY_VARIABLES, Scrubber};
 
 /// Files up to this size are searched for model keys. Keys are kept in small text files.
 pub(crate) const SEARCHED_BYTES: u64 = 1 << 20;
 
 #[derive(Clone)]
-pub(crate) struct SecretFiles {
+pub(crate) struct Withheld {
     /// Every model key that the host holds.
     pub(crate) keys: Scrubber,
     /// Those that would not occur in a file by chance.
     pub(crate) distinctive_keys: Scrubber,
     /// Real paths of the env files that the run or its defaults name.
     pub(crate) env_files: Vec<PathBuf>,
+    /// Real paths of Cofferdam's cache and state.
+    pub(crate) own_folders: Vec<PathBuf>,
 }
 
-impl SecretFiles {
+impl Withheld {
     /// For a sandbox that belongs to no run. Env files with anyone's key still count.
     pub(crate) fn none() -> Self {
-        Self { keys: Scrubber::new([]), distinctive_keys: Scrubber::new([]), env_files: Vec::new() }
+        Self {
+            keys: Scrubber::new([]),
+            distinctive_keys: Scrubber::new([]),
+            env_files: Vec::new(),
+            own_folders: Vec::new(),
+        }
+    }
+
+    pub(crate) fn is_own_folder(&self, directory: &Path) -> bool {
+        self.own_folders.iter().any(|own| own == directory) || directory.join(MARKER).exists()
     }
 
     /// Why a file stays out, if it does. One that is too large to search has no `contents`.
@@ -89,10 +101,11 @@ mod tests {
 
     #[test]
     fn a_real_key_is_told_from_a_template() {
-        let secrets = SecretFiles {
+        let secrets = Withheld {
             keys: Scrubber::new(["test", "sk-held-4f9a"]),
             distinctive_keys: Scrubber::new(["sk-held-4f9a"]),
             env_files: Vec::new(),
+            own_folders: Vec::new(),
         };
         let cases = [
             ("notes.md", "my key is sk-held-4f9a", true),

@@ -21,7 +21,7 @@ fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the pattern is fixed")
 }
 
-pub(in crate::workspace) fn without_credentials(config: &[u8]) -> Vec<u8> {
+pub(crate) fn without_credentials(config: &[u8]) -> Vec<u8> {
     let kept = SETTING.replace_all(config, |setting: &regex::bytes::Captures<'_>| {
         let key = String::from_utf8_lossy(&setting[2]).to_ascii_lowercase();
         let is_secret =
@@ -35,16 +35,16 @@ pub(in crate::workspace) fn without_credentials(config: &[u8]) -> Vec<u8> {
 
 /// Paths that a configuration names, as it spells them.
 #[derive(Debug, Default, PartialEq)]
-pub(in crate::workspace) struct References {
+pub(crate) struct References {
     /// From the top of the work tree: a folder of hooks, or a program that git runs.
-    pub(in crate::workspace) programs: Vec<PathBuf>,
+    pub(crate) programs: Vec<PathBuf>,
     /// From the configuration's own folder: more configuration.
-    pub(in crate::workspace) includes: Vec<PathBuf>,
+    pub(crate) includes: Vec<PathBuf>,
     /// From the git directory: the work tree, where that is not the folder above.
-    pub(in crate::workspace) work_tree: Option<PathBuf>,
+    pub(crate) work_tree: Option<PathBuf>,
 }
 
-pub(in crate::workspace) fn references(config: &[u8]) -> References {
+pub(crate) fn references(config: &[u8]) -> References {
     let mut found = References::default();
     for setting in SETTING.captures_iter(config) {
         let value = String::from_utf8_lossy(&setting[3]);

@@ -1,0 +1,103 @@
+//! Starts a bridge where the spec says, greets it, and checks what it sees.
+
+use std::time::Duration;
+
+use cofferdam_protocol::capability;
+use cofferdam_protocol::client::{self, Client};
+
+use super::layout::Layout;
+use super::local::{self, Local};
+use super::spec::{ContainerSpec, Place};
+use super::{Cleanup, Holder, Removal, Sandbox, SandboxError, Spec, Streams, audit, docker};
+use crate::context::{Context, blocking};
+use crate::package::Package;
+
+/// An older bridge, baked into an image, will do if it has these.
+const NEEDED: [&str; 4] =
+    [capability::PROCESS, capability::TREE, capability::TUNNEL, capability::INSPECT];
+
+/// A bridge that runs and has not been greeted yet.
+pub(super) struct Started {
+    pub(super) holder: Holder,
+    pub(super) streams: Streams,
+    pub(super) layout: Layout,
+}
+
+impl Sandbox {
+    pub(crate) async fn start(
+        context: &Context,
+        spec: &Spec,
+        agent: Option<&Package>,
+    ) -> Result<Self, SandboxError> {
+        let mut sandbox = match &spec.place {
+            Place::Container(container) => {
+                let (started, uid) = docker::start(context, container, agent).await?;
+                context.sweep_once(|context| async move {
+                    super::remove(&context, &Removal::default()).await
+                });
+                started.greet(spec.heartbeat_timeout).await?.audited(container, uid).await?
+            }
+            Place::Local(bound) => {
+                let started = Local::start(context, bound.as_deref(), agent).await?;
+                context.sweep_once(|context| {
+                    blocking(move || local::remove_abandoned(&context.environment))
+                });
+                started.greet(spec.heartbeat_timeout).await?
+            }
+        };
+        sandbox.layout.enter(&spec.workdir);
+        Ok(sandbox)
+    }
+
+    pub(crate) async fn reopen(
+        context: &Context,
+        name: Option<&str>,
+    ) -> Result<Self, SandboxError> {
+        docker::reopen(context, name)
+            .await?
+            .greet(client::Options::default().heartbeat_timeout)
+            .await
+    }
+
+    async fn audited(mut self, spec: &ContainerSpec, uid: u32) -> Result<Self, SandboxError> {
+        if let Holder::Container(held) = &mut self.holder {
+            held.container.has_guest_kernel = audit::is_guest_kernel(spec, &self.report);
+            if held.container.has_guest_kernel {
+                self.report.limits = held.container.recorded_limits().await?;
+            }
+            audit::check(spec, uid, &self.report)?;
+            // Only now: one that failed to start has nothing worth keeping.
+            if held.cleanup != Cleanup::Always {
+                held.container.keep_if_dropped();
+            }
+        }
+        Ok(self)
+    }
+}
+
+impl Started {
+    async fn greet(self, heartbeat_timeout: Duration) -> Result<Sandbox, SandboxError> {
+        let Self { holder, streams: (from_bridge, to_bridge), layout } = self;
+        let mut timeouts = client::Options::default();
+        timeouts.heartbeat_timeout = heartbeat_timeout;
+        let greeting = async {
+            let client = Client::connect(from_bridge, to_bridge, timeouts).await?;
+            if let Some(missing) = NEEDED.iter().find(|needed| !client.supports(needed)) {
+                return Ok(Err(format!("the bridge lacks the capability {missing:?}")));
+            }
+            Ok(Ok((holder.inspect(&client).await?, client)))
+        };
+        let reason = match greeting.await {
+            Ok(Ok((report, client))) => {
+                return Ok(Sandbox { client, holder, layout, report, heartbeat_timeout });
+            }
+            Ok(Err(reason)) => reason,
+            Err(error @ client::Error::Incompatible(_)) => error.to_string(),
+            Err(error) => return Err(holder.explain(error).await),
+        };
+        Err(SandboxError::Incompatible {
+            image: holder.held().map(|it| it.image.clone()).unwrap_or_default(),
+            reason,
+        })
+    }
+}
