@@ -2,7 +2,7 @@
 
 use std::fs::{File, Permissions};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat, readlinkat, renameat};
 use nix::sys::stat::{Mode, SFlag, fstatat, mkdirat};
-use nix::unistd::{Gid, Uid, UnlinkatFlags, fchown, fchownat, symlinkat, unlinkat};
+use nix::unistd::{Gid, Uid, UnlinkatFlags, fchown, fchownat, linkat, symlinkat, unlinkat};
 
 use super::path::RelPath;
 use super::spool::Slice;
@@ -81,41 +81,37 @@ impl HostDir {
         contents: Slice<'_>,
         mode: u32,
     ) -> io::Result<()> {
-        let fill = |file: &mut File| {
-            contents.copy_to(file)?;
-            self.give(|uid, gid| fchown(&*file, Some(uid), Some(gid)))?;
+        let finish = |file: &File| {
+            self.give(|uid, gid| fchown(file, Some(uid), Some(gid)))?;
             file.set_permissions(Permissions::from_mode(mode))
         };
         self.replace(path, |parent, name| {
-            #[cfg(target_os = "linux")]
-            if let Ok(nameless) = openat(
-                parent,
-                ".",
-                OFlag::O_TMPFILE | OFlag::O_WRONLY | OFlag::O_CLOEXEC,
-                Mode::S_IRUSR,
-            ) {
-                // It gets a name only when it is whole, so even SIGKILL leaves no part of it.
-                let mut file = File::from(nameless);
-                fill(&mut file)?;
-                let source = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file));
-                return Ok(nix::unistd::linkat(
-                    parent,
-                    source.as_str(),
-                    parent,
-                    name,
-                    AtFlags::AT_SYMLINK_FOLLOW,
-                )?);
+            // It gets a name only when it is whole, so even SIGKILL leaves no part of it.
+            if contents.own_file().is_some_and(|file| {
+                finish(file).and_then(|()| give_name(file, parent, name)).is_ok()
+            }) {
+                return Ok(());
             }
-            fill(
-                &mut openat(
-                    parent,
-                    name,
-                    OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_WRONLY | NO_FOLLOW,
-                    Mode::S_IRUSR,
-                )?
-                .into(),
-            )
+            if let Some(mut file) = nameless_in(parent) {
+                return contents
+                    .copy_to(&mut file)
+                    .and_then(|()| finish(&file))
+                    .and_then(|()| give_name(&file, parent, name));
+            }
+            let flags = OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_WRONLY | NO_FOLLOW;
+            let mut file = File::from(openat(parent, name, flags, Mode::S_IRUSR)?);
+            contents.copy_to(&mut file).and_then(|()| finish(&file))
         })
+    }
+
+    /// A file with no name in the nearest folder above a path, whose disk and group it then has.
+    pub(super) fn nameless_near(&self, path: &RelPath) -> Option<File> {
+        nameless_in(
+            &path
+                .lineage()
+                .filter_map(RelPath::parse)
+                .find_map(|at| self.parent(&at, false).ok())?,
+        )
     }
 
     pub(super) fn write_link(&self, path: &RelPath, target: &[u8]) -> io::Result<()> {
@@ -183,6 +179,23 @@ impl HostDir {
     fn give(&self, chown: impl FnOnce(Uid, Gid) -> nix::Result<()>) -> nix::Result<()> {
         self.owner.map_or(Ok(()), |(uid, gid)| chown(uid, gid))
     }
+}
+
+#[cfg(target_os = "linux")]
+fn nameless_in(folder: &OwnedFd) -> Option<File> {
+    openat(folder, ".", OFlag::O_TMPFILE | OFlag::O_RDWR | OFlag::O_CLOEXEC, Mode::S_IRUSR)
+        .ok()
+        .map(File::from)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn nameless_in(_: &OwnedFd) -> Option<File> {
+    None
+}
+
+fn give_name(file: &File, parent: &OwnedFd, name: &str) -> io::Result<()> {
+    let source = format!("/proc/self/fd/{}", file.as_raw_fd());
+    Ok(linkat(parent, source.as_str(), parent, name, AtFlags::AT_SYMLINK_FOLLOW)?)
 }
 
 fn open_file(parent: &OwnedFd, path: &RelPath) -> io::Result<File> {

@@ -118,7 +118,7 @@ impl WorkspaceError {
 
 /// A workspace that is in a sandbox, and what it held when it went in.
 pub(crate) struct Copied {
-    host: HostDir,
+    host: Arc<HostDir>,
     packed: pack::Packed,
     before: Listing,
     /// Opened now, so that a cache that cannot be used is found before there is work to lose.
@@ -128,7 +128,7 @@ pub(crate) struct Copied {
 
 /// The changes that a sandbox made. It needs the sandbox no longer.
 pub(crate) struct Fetched {
-    host: HostDir,
+    host: Arc<HostDir>,
     base: HashMap<RelPath, Version>,
     changes: Vec<changes::Change>,
     spool: spool::Spool,
@@ -151,7 +151,7 @@ pub(crate) async fn copy_in(
 ) -> Result<Copied, WorkspaceError> {
     let spool =
         context.cache("tmp").and_then(tempfile::tempfile_in).map_err(WorkspaceError::Cache)?;
-    let host = HostDir::open(root).map_err(WorkspaceError::during("read"))?;
+    let host = HostDir::open(root).map(Arc::new).map_err(WorkspaceError::during("read"))?;
     let mut packed = send(sandbox, root, guarded).await?;
 
     let before = listing::list(sandbox).await?;
@@ -221,7 +221,7 @@ impl Copied {
             (changes, packed.versions, order)
         })
         .await;
-        let spool = spool::Spool::download(spool, sandbox, order).await?;
+        let spool = spool::Spool::download(spool, sandbox, host.clone(), order).await?;
         Ok(Fetched { host, base, changes, spool, report })
     }
 }

@@ -256,7 +256,7 @@ fn add_file(
 ) -> io::Result<Added> {
     let mut hashing = Hashing::new(path, contents);
     archive.append_data(&mut header, path.as_path(), &mut hashing)?;
-    Ok(Added::Sent(hashing.version(mode)))
+    Ok(Added::Sent(hashing.digest().version(mode)))
 }
 
 /// A link goes in as a link, so one that points outside leads to nothing of the host's.

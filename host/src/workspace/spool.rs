@@ -1,19 +1,26 @@
-//! The changed files, held in one nameless file, which the system removes however we end.
+//! The changed files, held in files with no name, which the system removes however we end.
+//!
+//! Small ones share one in the cache. A large one gets its own beside its place in the workspace,
+//! so that it need only be given a name and not be copied again.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use cofferdam_protocol::client;
+use nix::sys::resource::{Resource, getrlimit};
 use tokio::io::AsyncWriteExt;
-use tokio_util::io::{StreamReader, SyncIoBridge};
+use tokio_util::io::SyncIoBridge;
 
 use super::changes::Change;
 use super::filter::Action;
+use super::host_dir::HostDir;
 use super::listing::Listing;
 use super::path::RelPath;
+use super::version::{Digest, Hashing};
 use super::{WorkspaceError, route};
 use crate::context::blocking;
 use crate::sandbox::Sandbox;
@@ -21,14 +28,24 @@ use crate::sandbox::Sandbox;
 /// More than tar needs around one entry with the longest path and link target.
 pub(super) const ENTRY_OVERHEAD_BYTES: u64 = 16 << 10;
 
+const BUFFER_BYTES: usize = 32 << 10;
+
+/// One run may hold this part of the process's descriptors, as several runs may share it.
+const SHARE_OF_DESCRIPTORS: u64 = 16;
+
 pub(super) struct Spool {
-    file: File,
+    shared: File,
     items: HashMap<RelPath, Item>,
 }
 
 enum Item {
-    File { offset: u64, size: u64, mode: u32 },
+    File { place: Place, size: u64, mode: u32, digest: Digest },
     Link(Vec<u8>),
+}
+
+enum Place {
+    SharedAt(u64),
+    Own(File),
 }
 
 /// The sandbox's version of a path.
@@ -43,120 +60,125 @@ pub(super) enum Content<'a> {
 pub(super) struct Slice<'a> {
     file: &'a File,
     offset: u64,
+    is_whole_file: bool,
     pub(super) size: u64,
     pub(super) mode: u32,
+    pub(super) digest: Digest,
 }
 
-/// What is to be fetched.
+/// What is still to be fetched.
 pub(super) struct Order {
     sizes: HashMap<RelPath, u64>,
+    /// Those that get a file of their own.
+    largest: HashSet<RelPath>,
     /// Files and folders that are quicker through the engine, each with the most that it may send.
     in_bulk: Vec<(RelPath, u64)>,
 }
 
 impl Order {
     pub(super) fn new(changes: &[Change], listing: &Listing) -> Self {
-        let sizes = changes
+        let sizes: HashMap<_, _> = changes
             .iter()
             .filter_map(|change| Some((change.path.clone(), change.fetch?)))
             .collect();
-        Self { in_bulk: route::coming_back(listing, &sizes), sizes }
+        let mut large: Vec<_> =
+            sizes.iter().filter(|&(_, &size)| size >= route::LARGE_FILE_BYTES).collect();
+        large.sort_unstable_by_key(|&(_, &size)| std::cmp::Reverse(size));
+        let descriptors =
+            getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft / SHARE_OF_DESCRIPTORS);
+        let largest =
+            large.into_iter().zip(0..descriptors).map(|((path, _), _)| path.clone()).collect();
+        Self { in_bulk: route::coming_back(listing, &sizes), largest, sizes }
     }
+}
+
+/// A spool while it fills.
+struct Filling {
+    spool: Spool,
+    order: Order,
+    host: Arc<HostDir>,
 }
 
 impl Spool {
     pub(super) async fn download(
-        file: File,
+        shared: File,
         sandbox: &Sandbox,
-        order: Order,
+        host: Arc<HostDir>,
+        mut order: Order,
     ) -> Result<Self, WorkspaceError> {
-        let (mut spool, Order { mut sizes, in_bulk }) =
-            (Self { file, items: HashMap::new() }, order);
-        let workspace = &sandbox.layout().workspace;
-        if let Some(bulk) = sandbox.bulk() {
-            for (path, limit) in in_bulk {
-                let full = Path::new(workspace)
-                    .join(path.as_path())
-                    .components()
-                    .as_path()
-                    .display()
-                    .to_string();
-                let archive = SyncIoBridge::new(StreamReader::new(bulk.get(&full)));
-                // Whatever this misses or fails on, such as a hard link's second name, the bridge is asked for.
-                let added;
-                (spool, added) = blocking(move || {
-                    let added = spool.append(archive.take(limit), |name| {
-                        path.names().chain(name.names().skip(1)).collect()
-                    });
-                    (spool, added)
-                })
-                .await;
-                if added.is_err() {
-                    break;
-                }
+        let (workspace, in_bulk) =
+            (&sandbox.layout().workspace, std::mem::take(&mut order.in_bulk));
+        let mut filling = Filling { spool: Self { shared, items: HashMap::new() }, order, host };
+        for (bulk, (path, limit)) in sandbox.bulk().iter().cycle().zip(in_bulk) {
+            let full = Path::new(workspace)
+                .join(path.as_path())
+                .components()
+                .as_path()
+                .display()
+                .to_string();
+            let archive = SyncIoBridge::new(bulk.get(&full)).take(limit);
+            let key = move |name: RelPath| path.names().chain(name.names().skip(1)).collect();
+            let taken;
+            (taken, filling) = blocking(move || (filling.take(archive, key), filling)).await;
+            // The bridge is asked for whatever this fails on or misses, such as a hard link's second name.
+            if taken.is_err() {
+                break;
             }
-            sizes.retain(|path, size| !matches!(spool.items.get(path), Some(Item::File { size: got, .. }) if got == size));
         }
-        if sizes.is_empty() {
-            return Ok(spool);
+        if filling.order.sizes.is_empty() {
+            return Ok(filling.spool);
         }
 
-        let limit: u64 = sizes.values().map(|size| size + ENTRY_OVERHEAD_BYTES).sum();
-        let mut wanted: Vec<_> = sizes.into_keys().collect();
+        let limit: u64 = filling.order.sizes.values().map(|size| size + ENTRY_OVERHEAD_BYTES).sum();
+        let mut wanted: Vec<_> = filling.order.sizes.keys().collect();
         wanted.sort_unstable();
-        wanted.iter().for_each(|path| drop(spool.items.remove(path)));
         let selection: Vec<u8> =
             wanted.iter().flat_map(|path| path.as_bytes().iter().copied().chain([0])).collect();
         let (mut paths, download) = sandbox.client().read_selection(workspace)?;
-        let mut download = BufReader::with_capacity(256 << 10, SyncIoBridge::new(download));
         let ask = async move {
             paths.write_all(&selection).await?;
             paths.shutdown().await
         };
         let receive = async {
-            let (added, download, spool) = blocking(move || {
-                (
-                    spool.append((&mut download).take(limit), |name| name),
-                    download.into_inner().into_inner(),
-                    spool,
-                )
+            let mut archive =
+                BufReader::with_capacity(BUFFER_BYTES, SyncIoBridge::new(download).take(limit));
+            let (taken, archive, filling) = blocking(move || {
+                // An archive is padded, and its sender may still abort.
+                let taken = filling
+                    .take(&mut archive, |name| name)
+                    .and_then(|()| io::copy(&mut archive, &mut io::sink()).map_err(unread));
+                (taken, archive, filling)
             })
             .await;
             // Finishing also ends the request, so that `ask` cannot wait on it for ever.
-            match (added, download.finish().await) {
-                (Err(error @ WorkspaceError::Cache(_)), _) => Err(error),
+            match (taken, archive.into_inner().into_inner().into_inner().finish().await) {
+                (Err(error @ (WorkspaceError::Cache(_) | WorkspaceError::Host { .. })), _) => {
+                    Err(error)
+                }
                 (_, Err(error)) => Err(error.into()),
-                (added, Ok(())) => added.map(|()| spool),
+                (taken, Ok(())) => taken.map(|_| filling.spool),
             }
         };
         tokio::join!(ask, receive).1
     }
 
-    /// Stores a whole archive and notes where its entries are, under the keys that their names give.
-    /// Nothing is ever unpacked by those names.
-    fn append(
-        &mut self,
-        mut archive: impl BufRead,
-        key: impl Fn(RelPath) -> RelPath,
-    ) -> Result<(), WorkspaceError> {
-        let start = self.file.seek(SeekFrom::End(0)).map_err(WorkspaceError::Cache)?;
-        let mut spool = BufWriter::with_capacity(32 << 10, &self.file);
-        while let chunk @ [_, ..] = archive.fill_buf().map_err(client::Error::from)? {
-            spool.write_all(chunk).map_err(WorkspaceError::Cache)?;
-            let count = chunk.len();
-            archive.consume(count);
-        }
-        spool.flush().map_err(WorkspaceError::Cache)?;
-        let entries = index(&self.file, start).map_err(WorkspaceError::during("fetch"))?;
-        self.items.extend(entries.into_iter().map(|(name, item)| (key(name), item)));
-        Ok(())
-    }
-
     /// What was fetched for a change, if it is of the kind that the filter ruled on.
     pub(super) fn content(&self, change: &Change) -> Option<Content<'_>> {
         match (change.action, self.items.get(&change.path).filter(|_| change.fetch.is_some())?) {
-            (Action::Write, &Item::File { offset, size, mode }) => {
-                Some(Content::File(Slice { file: &self.file, offset, size, mode }))
+            (Action::Write, &Item::File { ref place, size, mode, digest }) => {
+                Some(Content::File(match *place {
+                    Place::SharedAt(offset) => Slice {
+                        file: &self.shared,
+                        offset,
+                        is_whole_file: false,
+                        size,
+                        mode,
+                        digest,
+                    },
+                    Place::Own(ref file) => {
+                        Slice { file, offset: 0, is_whole_file: true, size, mode, digest }
+                    }
+                }))
             }
             (Action::Link, Item::Link(target)) => Some(Content::Link(target)),
             _ => None,
@@ -164,47 +186,93 @@ impl Spool {
     }
 }
 
-fn index(mut file: &File, start: u64) -> io::Result<Vec<(RelPath, Item)>> {
-    let length = file.seek(SeekFrom::End(0))?;
-    file.seek(SeekFrom::Start(start))?;
-    let mut items = Vec::new();
-    for entry in tar::Archive::new(Tail { file, start }).entries_with_seek()? {
-        let entry = entry?;
-        let (offset, size) = (start + entry.raw_file_position(), entry.size());
-        let item = match entry.header().entry_type() {
-            tar::EntryType::Regular if offset.saturating_add(size) <= length => {
-                Item::File { offset, size, mode: entry.header().mode()? }
-            }
-            tar::EntryType::Symlink => {
-                Item::Link(entry.link_name_bytes().unwrap_or_default().into_owned())
-            }
-            _ => continue,
-        };
-        items.extend(RelPath::parse(&entry.path_bytes()).map(|path| (path, item)));
+impl Filling {
+    /// Stores the entries that were ordered. Their names only ever serve as keys.
+    fn take(
+        &mut self,
+        archive: impl Read,
+        key: impl Fn(RelPath) -> RelPath,
+    ) -> Result<(), WorkspaceError> {
+        let (mut archive, mut buffer) = (tar::Archive::new(archive), vec![0; BUFFER_BYTES]);
+        let mut end = self.spool.shared.seek(SeekFrom::End(0)).map_err(WorkspaceError::Cache)?;
+        let mut shared = BufWriter::with_capacity(BUFFER_BYTES, &self.spool.shared);
+        let mut taken = Vec::new();
+        for entry in archive.entries().map_err(unread)? {
+            let entry = entry.map_err(unread)?;
+            let path = RelPath::parse(&entry.path_bytes()).map(&key);
+            let Some(path) = path.filter(|path| self.order.sizes.contains_key(path)) else {
+                continue;
+            };
+            let (size, mode) = (entry.size(), entry.header().mode().map_err(unread)?);
+            let item = match entry.header().entry_type() {
+                tar::EntryType::Symlink => {
+                    Item::Link(entry.link_name_bytes().unwrap_or_default().into_owned())
+                }
+                tar::EntryType::Regular => {
+                    let mut entry = Hashing::new(&path, entry);
+                    let own = self
+                        .order
+                        .largest
+                        .remove(&path)
+                        .then(|| self.host.nameless_near(&path))
+                        .flatten();
+                    let place = if let Some(mut own) = own {
+                        pour(
+                            &mut entry,
+                            size,
+                            &mut buffer,
+                            &mut own,
+                            WorkspaceError::during("write to"),
+                        )?;
+                        Place::Own(own)
+                    } else {
+                        pour(&mut entry, size, &mut buffer, &mut shared, WorkspaceError::Cache)?;
+                        end += size;
+                        Place::SharedAt(end - size)
+                    };
+                    Item::File { place, size, mode, digest: entry.digest() }
+                }
+                _ => continue,
+            };
+            taken.push((path, item));
+        }
+        // Only now is all of it in the file.
+        shared.flush().map_err(WorkspaceError::Cache)?;
+        for (path, item) in taken {
+            self.order.sizes.remove(&path);
+            self.spool.items.insert(path, item);
+        }
+        Ok(())
     }
-    Ok(items)
 }
 
-/// A file from some point on, since `tar` takes an archive to begin at position 0.
-struct Tail<'a> {
-    file: &'a File,
-    start: u64,
-}
-
-impl Read for Tail<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read(buffer)
+/// Not `io::copy`, whose error does not say which side failed.
+fn pour(
+    from: &mut impl Read,
+    mut size: u64,
+    buffer: &mut [u8],
+    to: &mut impl Write,
+    unwritten: impl Fn(io::Error) -> WorkspaceError,
+) -> Result<(), WorkspaceError> {
+    while size > 0 {
+        let room = buffer.len().min(usize::try_from(size).unwrap_or(usize::MAX));
+        from.read_exact(&mut buffer[..room]).map_err(unread)?;
+        to.write_all(&buffer[..room]).map_err(&unwritten)?;
+        size -= room as u64;
     }
+    Ok(())
 }
 
-impl Seek for Tail<'_> {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        let to = if let SeekFrom::Start(at) = to { SeekFrom::Start(self.start + at) } else { to };
-        Ok(self.file.seek(to)?.saturating_sub(self.start))
+fn unread(error: io::Error) -> WorkspaceError {
+    client::Error::from(error).into()
+}
+
+impl<'a> Slice<'a> {
+    /// The file that holds these bytes and no others, if there is one.
+    pub(super) fn own_file(self) -> Option<&'a File> {
+        self.is_whole_file.then_some(self.file)
     }
-}
 
-impl Slice<'_> {
     /// Copies inside the kernel, where it can.
     pub(super) fn copy_to(mut self, target: &mut File) -> io::Result<()> {
         self.file.seek(SeekFrom::Start(self.offset))?;

@@ -30,10 +30,9 @@ impl<'a> Step<'a> {
         let theirs = match (change.action, content) {
             (Action::Delete, _) => None,
             (Action::MakeDirectory, _) => Some(Version::Directory),
-            (_, Some(Content::File(bytes))) => Some(
-                Version::of_file(path, bytes, host_mode(bytes.mode, base))
-                    .unwrap_or(Version::Special),
-            ),
+            (_, Some(Content::File(bytes))) => {
+                Some(bytes.digest.version(host_mode(bytes.mode, base)))
+            }
             (_, Some(Content::Link(target))) => Some(Version::Link(target.to_vec())),
             (_, None) => Some(Version::Special),
         };

@@ -26,7 +26,7 @@ impl Version {
     pub(super) fn of_file(path: &RelPath, contents: impl Read, mode: u32) -> io::Result<Self> {
         let mut hashing = Hashing::new(path, contents);
         io::copy(&mut hashing, &mut io::sink())?;
-        Ok(hashing.version(mode))
+        Ok(hashing.digest().version(mode))
     }
 }
 
@@ -44,11 +44,27 @@ impl<R> Hashing<R> {
         Self { inner, hasher: XxHash3_128::new(), index: is_index.then(Vec::new) }
     }
 
-    pub(super) fn version(&self, mode: u32) -> Version {
-        match self.index.as_deref().and_then(git::index::staged_hash) {
+    pub(super) fn digest(&self) -> Digest {
+        self.index
+            .as_deref()
+            .and_then(git::index::staged_hash)
+            .map_or_else(|| Digest::Bytes(self.hasher.finish_128()), Digest::Staged)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Digest {
+    Bytes(u128),
+    /// Of the entries of git's index.
+    Staged(u128),
+}
+
+impl Digest {
+    pub(super) fn version(self, mode: u32) -> Version {
+        match self {
+            Self::Bytes(hash) => Version::File { hash, mode: mode & 0o777 },
             // Git also gives each new index the mode that the umask allows.
-            Some(hash) => Version::File { hash, mode: 0o644 },
-            None => Version::File { hash: self.hasher.finish_128(), mode: mode & 0o777 },
+            Self::Staged(hash) => Version::File { hash, mode: 0o644 },
         }
     }
 }

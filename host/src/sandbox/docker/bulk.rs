@@ -8,7 +8,8 @@ use bollard::query_parameters::{
     DownloadFromContainerOptionsBuilder, UploadToContainerOptionsBuilder,
 };
 use bytes::Bytes;
-use futures_util::{FutureExt, Stream, StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
+use tokio::io::{AsyncWriteExt, BufWriter, DuplexStream, duplex};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
@@ -71,20 +72,24 @@ impl Bulk {
         )
     }
 
-    /// A tar archive of a file or folder, whose paths all start with its name.
-    pub(crate) fn get(
-        &self,
-        path: &str,
-    ) -> impl Stream<Item = io::Result<Bytes>> + Send + Unpin + use<> {
+    /// A tar archive of a file or folder, whose paths all start with its name. It ends early if the
+    /// engine fails or stalls.
+    pub(crate) fn get(&self, path: &str) -> DuplexStream {
         let (options, patience) =
             (DownloadFromContainerOptionsBuilder::new().path(path).build(), self.patience);
-        let chunks =
+        let mut pieces =
             self.engine.docker.download_from_container(&self.container, Some(options)).boxed();
-        let watched = stream::try_unfold(chunks, move |mut chunks| async move {
-            let chunk = timeout(patience, chunks.next()).await.map_err(|_| stalled())?;
-            Ok(chunk.transpose().map_err(io::Error::other)?.map(|chunk| (chunk, chunks)))
+        // A buffer between the two, so that the engine goes on while the reader writes to its disk.
+        let (sender, archive) = duplex(4 * CHUNK_BYTES);
+        // Its pieces are small, and waking the reader for each costs more than copying them.
+        let mut sender = BufWriter::with_capacity(CHUNK_BYTES, sender);
+        tokio::spawn(async move {
+            while let Ok(Some(Ok(piece))) = timeout(patience, pieces.next()).await
+                && sender.write_all(&piece).await.is_ok()
+            {}
+            sender.flush().await
         });
-        watched.boxed()
+        archive
     }
 }
 
