@@ -30,6 +30,8 @@ fn contract(target: &str) {
     let output = command
         .arg(std::env::current_exe().unwrap())
         .arg("contract::")
+        // Podman has states of its own for a container that is opened again.
+        .args((target == "podman").then_some("kept::a_sweep_spares"))
         .env(VARIABLE, target)
         .output()
         .unwrap();

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::support::docker::{self, docker};
+use crate::support::relay::{Relay, Then};
 use crate::support::{KEY, Launch, Project, await_until};
 
 struct Kept(String);
@@ -95,4 +96,21 @@ sys.exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
         )
         .finish()
         .expect(9);
+}
+
+#[test]
+fn a_sweep_spares_a_kept_container_that_is_being_opened() {
+    let project = Project::new();
+    project.exec(&["--cleanup=never"], "echo left > /tmp/note").start().finish_keeping().expect(0);
+    let kept = Kept(project.result().sandbox.unwrap().kept.unwrap());
+    let relay = Relay::start(&project.beside("relay"), "/start");
+    let shell = project
+        .cofferdam(&["shell", &kept.0, "--", "cat", "/tmp/note"])
+        .env("DOCKER_HOST", &relay.address)
+        .start();
+    relay.when_held(|| {
+        project.cofferdam(&["gc"]).finish().expect(0);
+        Then::Pass
+    });
+    assert_eq!(shell.finish().expect(0).out(), "left");
 }

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bollard::query_parameters::{
-    ListContainersOptionsBuilder, ListImagesOptions, ListVolumesOptionsBuilder, RemoveImageOptions,
-    RemoveVolumeOptions,
+    InspectContainerOptions, ListContainersOptionsBuilder, ListImagesOptions,
+    ListVolumesOptionsBuilder, RemoveImageOptions, RemoveVolumeOptions,
 };
 
 use super::config::{KEEP_LABEL, NAME_LABEL, ROLE_LABEL, SCRATCH_ROLE, STOCK_ROLE};
 use super::container::force_removal;
-use super::engine::{Engine, status};
+use super::engine::{Engine, optional, status};
 use super::image::is_content_tag;
 use crate::sandbox::{ContainerInfo, Owner, Removal, Removed, SandboxError, owner};
 use crate::{ConfigError, Environment};
@@ -155,5 +155,19 @@ async fn list(engine: &Engine) -> Result<Vec<ContainerInfo>, SandboxError> {
             may_be_kept: labels.get(KEEP_LABEL).is_some_and(|keep| keep == "true"),
         })
     });
-    Ok(ours.collect())
+    let mut ours: Vec<_> = ours.collect();
+    // Podman calls a stopped container new again once it is attached to.
+    for container in ours.iter_mut().filter(|it| it.may_be_kept && it.state == "created") {
+        if has_run(engine, &container.name).await? {
+            container.state = "exited".into();
+        }
+    }
+    Ok(ours)
+}
+
+async fn has_run(engine: &Engine, name: &str) -> Result<bool, SandboxError> {
+    let inspected = engine.docker.inspect_container(name, None::<InspectContainerOptions>).await;
+    let inspected = optional(inspected).map_err(engine.failed("inspect a container"))?;
+    let started = inspected.and_then(|it| it.state?.started_at);
+    Ok(started.is_some_and(|time| !time.starts_with("0001-")))
 }
