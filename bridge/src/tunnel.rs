@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
+use std::os::fd::AsRawFd;
 use std::rc::Rc;
 
 use cofferdam_protocol::link::Link;
 use cofferdam_protocol::{Channel, ErrorCode, Event, Id};
+use nix::sys::socket::{Shutdown, shutdown};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::spawn_local;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -55,7 +57,10 @@ impl Listeners {
     }
 
     pub(crate) fn close(&mut self, listener: Id) {
-        self.0.remove(&listener);
+        // A waiting accept holds the socket a moment longer, and the next frame may want the port.
+        if let Some(listener) = self.0.remove(&listener) {
+            let _ = shutdown(listener.socket.as_raw_fd(), Shutdown::Both);
+        }
     }
 }
 
