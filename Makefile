@@ -18,9 +18,9 @@ test-full: sidecar
 	cargo test --locked --workspace --no-fail-fast -- --include-ignored
 	scripts/test-cgroup-v2
 
-## Times cofferdam beside `docker run` and `docker cp`.
+## Times cofferdam beside `docker run` and `docker cp`, and the gateway. ONLY=gateway runs one part.
 bench: setup
-	cargo bench --locked --package cofferdam --bench overhead
+	cargo bench --locked --package cofferdam --bench overhead -- $(ONLY)
 
 lint: musl
 	cargo fmt --all --check

@@ -7,9 +7,9 @@ use std::path::PathBuf;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ConfigError {
-    /// An agent needs a model, and there is neither a key nor a script.
-    #[error("no model key: set ANTHROPIC_API_KEY, or pass --script FILE to use a scripted model")]
-    MissingKey,
+    /// An agent needs a model, and nothing would answer it. This names the variables that it lacks.
+    #[error("no model key: set {0}, or pass --script FILE or --replay FILE")]
+    MissingKey(&'static str),
     /// A variable cannot be used. The message never holds its value.
     #[error("cannot use the variable {name:?}: {reason}")]
     Variable {

@@ -48,6 +48,7 @@ pub use check::{Check, Verdict};
 pub use context::Progress;
 pub use environment::Environment;
 pub use error::ConfigError;
+pub use gateway::{AllowedHost, GatewayOptions, Price, Rates, Usd};
 pub use message::Message;
 pub use result::{RunResult, Status};
 pub use run::{Canceller, Config, Run, RunOptions, Runner, Stdio};

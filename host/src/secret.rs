@@ -98,6 +98,17 @@ pub(crate) fn is_sensitive_name(name: &str) -> bool {
         })
 }
 
+/// A run's secrets, from the fewest that are worth looking for to all.
+#[derive(Clone)]
+pub(crate) struct Keys {
+    /// The model keys that would not occur by chance.
+    pub(crate) distinctive: Scrubber,
+    /// Every model key.
+    pub(crate) any: Scrubber,
+    /// Every secret of any length worth hiding, for all that the run writes.
+    pub(crate) all: Scrubber,
+}
+
 /// Replaces a set of values, as they are and as JSON escapes them.
 #[derive(Clone)]
 pub(crate) struct Scrubber {

@@ -49,6 +49,12 @@ pub fn read(source: impl Read, limit: u64) -> io::Result<String> {
     Ok(text)
 }
 
+/// A word as it is typed into a shell, for a flag that a message suggests.
+pub(crate) fn shell_word(word: &str) -> String {
+    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:/@=".contains(c));
+    if is_plain { word.into() } else { shlex::try_quote(word).unwrap_or_default().into() }
+}
+
 pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -47,12 +47,9 @@ fn each_recorded_stream_reads_as_its_snapshot() {
         let report = session.report();
         let denied: Vec<_> = report.permission_denials.iter().map(|it| &it.tool_name).collect();
         shown += &format!(
-            "== {name}\n{}\n{:?}\nturns {:?}, {:?}, cost {:?}, denied {denied:?}\n\n",
+            "== {name}\n{}\n{:?}\ndenied {denied:?}\n\n",
             lines.join("\n"),
             session.verdict(),
-            report.num_turns,
-            report.token_usage,
-            report.cost_usd,
         );
     }
     insta::assert_snapshot!(shown);
@@ -75,17 +72,6 @@ fn a_result_with_a_subagent_still_running_is_not_the_end() {
     let result = json!({"type": "result", "is_error": false});
     assert!(!parse([running, result.clone()]).1.is_finished());
     assert!(parse([result]).1.is_finished());
-}
-
-#[test]
-fn a_made_up_price_and_outdated_totals_are_absent() {
-    let result = |basis| json!({"type": "result", "modelUsage": {"m": {"inputTokens": 5, "costUSD": 1.0, "costBasis": basis}}});
-    let report = parse([result("unknown")]).1.report();
-    assert_eq!((report.cost_usd, report.token_usage.unwrap().input), (None, 5));
-    let report = parse([result("list"), json!({"type": "assistant", "message": {"id": "later"}})])
-        .1
-        .report();
-    assert_eq!((report.cost_usd, report.token_usage), (None, None));
 }
 
 #[test]

@@ -3,14 +3,25 @@
 #![allow(clippy::print_stdout, reason = "the tables are its output")]
 
 mod copy;
+mod gateway;
 mod overhead;
 
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let is_light = overhead::run();
-    println!();
-    if copy::run() && is_light { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    let parts = [
+        ("overhead", overhead::run as fn() -> bool),
+        ("gateway", gateway::run),
+        ("copy", copy::run),
+    ];
+    let named: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
+    let chosen =
+        parts.into_iter().filter(|part| named.is_empty() || named.iter().any(|it| it == part.0));
+    let missed = chosen.filter(|(_, run)| {
+        println!();
+        !run()
+    });
+    if missed.count() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 fn median(mut seconds: Vec<f64>) -> f64 {

@@ -96,13 +96,15 @@ fn claude_fixes_the_test_and_only_the_model_server_sees_the_key() {
         (result.status, result.scripted, result.is_partial, result.exit_code),
         (Status::Success, false, false, Some(0))
     );
-    let (report, tokens) = (&result.report, result.report.token_usage.unwrap());
-    assert_eq!((report.num_turns, tokens.input, tokens.output), (Some(4), 400, 80));
+    let (report, tokens) = (&result.report, result.spending.token_usage.unwrap());
+    assert_eq!((result.spending.num_turns, tokens.input, tokens.output), (Some(4), 400, 80));
     assert_eq!(
         (report.output.as_deref(), report.resolved_model.as_deref()),
         (Some("Done."), Some("claude-sonnet-4-6"))
     );
-    assert!(report.cost_usd.unwrap() > 0.0 && report.session_id.is_some());
+    assert!(
+        (result.spending.cost_usd.unwrap() - 0.0024).abs() < 1e-9 && report.session_id.is_some()
+    );
     let workspace = result.workspace.unwrap();
     assert_eq!(
         (workspace.modified, workspace.history_updated, workspace.refused),
@@ -124,7 +126,7 @@ fn the_demo_needs_no_key_and_says_that_it_was_scripted() {
     let output = finished.out();
     let (messages, result) = output.rsplit_once('\n').unwrap();
     let result: RunResult = serde_json::from_str(result).unwrap();
-    assert_eq!((result.scripted, result.report.cost_usd), (true, None));
+    assert_eq!((result.scripted, result.spending.cost_usd), (true, None));
     assert!(finished.err().ends_with("5 turns, scripted model"), "{}", finished.err());
     let folder = result.run_dir.clone().unwrap();
     assert!(folder.starts_with(project.beside("home/.local/state/cofferdam/runs")));
@@ -268,7 +270,7 @@ fn ctrl_c_saves_a_partial_result_and_the_work_so_far() {
     run.finish().expect(130);
     let result = project.result();
     assert_eq!(
-        (result.status, result.is_partial, result.report.num_turns),
+        (result.status, result.is_partial, result.spending.num_turns),
         (Status::Cancelled, true, Some(2))
     );
     assert_eq!(project.read("work.txt"), "half\n");

@@ -18,7 +18,7 @@ fn options(project: &Project) -> RunOptions {
     let mut options = RunOptions::default();
     options.workspace = Some(Workspace::Dir(project.path("")));
     options.sandbox.image = Some(docker::fake_agent_image().into());
-    options.script = Some(project.beside("unused.yaml"));
+    options.gateway.script = Some(project.beside("unused.yaml"));
     options.out = Some(project.beside("out"));
     options
 }
@@ -108,6 +108,10 @@ impl Agent for Panicky {
 
     fn package(&self) -> Option<Package> {
         None
+    }
+
+    fn dialect(&self) -> cofferdam::agent::Dialect {
+        cofferdam::agent::Dialect::Messages
     }
 
     fn prepare(&self, task: &Task) -> Result<Box<dyn Session>, ConfigError> {

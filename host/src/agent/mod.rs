@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cofferdam_protocol::Spawn;
 use serde_json::Value;
 
-pub use crate::gateway::Endpoint;
+pub use crate::gateway::{Dialect, Endpoint, Volatile};
 use crate::package::Package;
 use crate::result::{AgentReport, RunError};
 use crate::sandbox::layout::Layout;
@@ -52,6 +52,14 @@ pub trait Agent: Send + Sync {
     /// Where its files come from, or `None` if the image has them. They appear in
     /// [`Layout::agent`].
     fn package(&self) -> Option<Package>;
+
+    /// The model API that it calls.
+    fn dialect(&self) -> Dialect;
+
+    /// What in its requests a replay must pass over, beside dates and ids.
+    fn volatile(&self) -> Volatile {
+        Volatile::default()
+    }
 
     /// Prepares one run, or refuses a task that it cannot honour.
     fn prepare(&self, task: &Task) -> Result<Box<dyn Session>, ConfigError>;

@@ -16,7 +16,9 @@ const DETAIL_CHARS: usize = 2000;
 pub(super) async fn doctor(environment: &Environment, arguments: Rehearsal) -> Outcome {
     let format = arguments.common.format;
     let checks = match settings::gather(environment, arguments.common, arguments.agent) {
-        Ok(Settings { runner, options, agent, .. }) => runner.diagnose(agent, options).await,
+        Ok(Settings { runner, options, agent, model }) => {
+            runner.diagnose(agent, model.as_deref(), options).await
+        }
         Err(error) => vec![Check::new("options", Verdict::Fault, error)],
     };
     report(&checks, format)

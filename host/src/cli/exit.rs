@@ -42,6 +42,9 @@ impl Mode {
             (_, Status::Infrastructure, _) => self.broken(),
             (Self::Run, ..) => FAILED,
             (Self::Exec, Status::Timeout, _) => EXEC_TIMEOUT,
+            (Self::Exec, Status::Budget | Status::MaxTurns, _) => {
+                result.exit_code.filter(|&code| code != SUCCESS).unwrap_or(FAILED)
+            }
             (Self::Exec, _, ErrorKind::NotFound) => EXEC_NOT_FOUND,
             (Self::Exec, _, ErrorKind::NotExecutable) => EXEC_NOT_EXECUTABLE,
             (Self::Exec, _, ErrorKind::Exit) => result.exit_code.unwrap_or(EXEC_OWN_FAILURE),

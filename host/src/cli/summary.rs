@@ -1,12 +1,12 @@
 //! What a person is told when a run ends.
 
 use cofferdam::RunResult;
-use cofferdam::result::{ErrorKind, SkipReason, Skipped, WorkspaceReport};
+use cofferdam::result::{ErrorKind, GatewayReport, SkipReason, Skipped, WorkspaceReport};
 
 use super::exit::Mode;
 
 /// Of each kind. The result has them all.
-const LISTED_PATHS: usize = 10;
+const LISTED: usize = 10;
 
 /// `exec` stays as quiet as the command that it wraps, unless something needs attention.
 pub(super) fn lines(result: &RunResult, mode: Mode) -> Vec<String> {
@@ -28,6 +28,7 @@ pub(super) fn lines(result: &RunResult, mode: Mode) -> Vec<String> {
             ));
         }
     }
+    gateway(&result.gateway, &mut lines);
     let unseen = result.warnings.iter().filter(|warning| !super::progress::has_warned(warning));
     lines.extend(unseen.map(|warning| format!("warning: {warning}")));
 
@@ -60,14 +61,40 @@ pub(super) fn lines(result: &RunResult, mode: Mode) -> Vec<String> {
 
 fn headline(result: &RunResult) -> String {
     let turns = result
-        .report
+        .spending
         .num_turns
         .map(|turns| format!("{turns} turn{}", if turns == 1 { "" } else { "s" }));
-    let cost = result.report.cost_usd.map(|cost| format!("${cost:.4}"));
-    let scripted = result.scripted.then(|| "scripted model".to_owned());
+    let about = if result.spending.is_estimate { "about " } else { "" };
+    let cost = result.spending.cost_usd.map(|cost| format!("{about}${cost:.4}"));
+    let scripted = result
+        .scripted
+        .then_some("scripted model")
+        .or(result.replayed.then_some("replayed"))
+        .map(String::from);
     let parts =
         [Some(format!("{} after {:.1}s", result.status, result.duration_s)), turns, cost, scripted];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn gateway(report: &GatewayReport, lines: &mut Vec<String>) {
+    for refused in report.refused_hosts.iter().take(LISTED) {
+        lines.push(format!("refused: {}; to allow it: {}", refused.host, refused.allow_with));
+    }
+    lines.extend(more("refused", report.refused_hosts.len()));
+    let Some(replay) = &report.replay else { return };
+    for drift in replay.drift.iter().take(LISTED) {
+        lines.push(format!(
+            "drift: a tool's result in call {} was {:?} and is now {:?}",
+            drift.call, drift.recorded, drift.now
+        ));
+    }
+    lines.extend(more("drift", replay.drift.len()));
+    if replay.replayed_calls < replay.recorded_calls {
+        lines.push(format!(
+            "the run made {} of the {} recorded calls",
+            replay.replayed_calls, replay.recorded_calls
+        ));
+    }
 }
 
 fn changes(workspace: &WorkspaceReport, lines: &mut Vec<String>) {
@@ -76,7 +103,7 @@ fn changes(workspace: &WorkspaceReport, lines: &mut Vec<String>) {
         ("modified", &workspace.modified),
         ("deleted", &workspace.deleted),
     ] {
-        lines.extend(paths.iter().take(LISTED_PATHS).map(|path| format!("{verb}: {path}")));
+        lines.extend(paths.iter().take(LISTED).map(|path| format!("{verb}: {path}")));
         lines.extend(more(verb, paths.len()));
     }
     if workspace.history_updated {
@@ -85,7 +112,7 @@ fn changes(workspace: &WorkspaceReport, lines: &mut Vec<String>) {
 }
 
 fn skipped(verb: &str, paths: Vec<&Skipped>, lines: &mut Vec<String>) {
-    for Skipped { path, reason, kept_as } in paths.iter().take(LISTED_PATHS) {
+    for Skipped { path, reason, kept_as } in paths.iter().take(LISTED) {
         let kept = kept_as.as_ref().map(|name| format!(" (kept as {name})")).unwrap_or_default();
         lines.push(format!("{verb}: {path}: {reason}{kept}"));
     }
@@ -93,6 +120,5 @@ fn skipped(verb: &str, paths: Vec<&Skipped>, lines: &mut Vec<String>) {
 }
 
 fn more(verb: &str, count: usize) -> Option<String> {
-    (count > LISTED_PATHS)
-        .then(|| format!("{verb}: {} more, listed in the result", count - LISTED_PATHS))
+    (count > LISTED).then(|| format!("{verb}: {} more, listed in the result", count - LISTED))
 }

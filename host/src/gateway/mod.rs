@@ -1,113 +1,164 @@
-//! The only way out of a sandbox: a model API on its loopback, served from inside this process.
+//! The only way out of a sandbox: model APIs and a proxy on its loopback, served from this process.
 //!
-//! The sandbox holds a placeholder that dies with the run. The real key is added here.
+//! The sandbox holds a placeholder that dies with the run. The real key is added here, and every
+//! call is metered here.
 
+mod audit;
+mod bound;
+mod call;
+mod dialect;
+mod egress;
+mod endpoint;
+mod exchange;
+mod meter;
+mod options;
+mod plan;
 mod policy;
-mod provider;
+mod price;
+mod recording;
 mod reply;
 mod script;
 mod server;
+mod shared;
+mod tap;
+mod upstream;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::time::Duration;
 
-use cofferdam_protocol::client::{self, Client};
+use cofferdam_protocol::client::{self, Client, Listener, Tunnel};
+use tokio::task::JoinSet;
+use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use provider::{Credential, Provider};
-pub(crate) use script::Script;
+use crate::context::Context;
+use crate::result::{GatewayReport, RunError, Spending};
+use crate::run_folder::RunFolder;
+pub(crate) use call::OPENROUTER_SCHEME;
+pub use dialect::Dialect;
+pub use egress::AllowedHost;
+pub(crate) use egress::{Egress, Phase};
+pub use endpoint::Endpoint;
+pub use options::{GatewayOptions, Usd};
+pub(crate) use plan::{Caller, Plan};
+pub use price::{Price, Rates};
+pub use recording::Volatile;
+use shared::Shared;
+pub(crate) use upstream::{Variables, credentials_file, is_for_the_gateway_alone};
 
-/// What answers the sandbox's requests.
-pub(crate) enum Upstream {
-    Provider(Box<Provider>),
-    Script(Script),
-}
+/// For each port. Further connections wait in the sandbox's kernel.
+const MAX_CONNECTIONS: usize = 128;
 
-/// How a program in the sandbox reaches its model.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Endpoint {
-    /// The base URL of the Anthropic Messages API, on the sandbox's loopback.
-    pub base_url: String,
-    /// The placeholder that stands for the key.
-    pub token: String,
-}
+/// How long calls in flight are followed after the run, so that their charges are exact.
+const CLOSING_GRACE: Duration = Duration::from_secs(2);
 
-impl Endpoint {
-    /// The variables that point the usual clients at it.
-    pub fn variables(&self) -> [(String, String); 2] {
-        [
-            ("ANTHROPIC_BASE_URL".into(), self.base_url.clone()),
-            ("ANTHROPIC_API_KEY".into(), self.token.clone()),
-        ]
-    }
-}
-
-/// Serves one sandbox until it is dropped.
+/// Serves one sandbox until it is closed or dropped.
 pub(crate) struct Gateway {
-    endpoint: Endpoint,
-    record: Record,
-    _serving: AbortOnDropHandle<()>,
+    shared: Arc<Shared>,
+    serving: Option<AbortOnDropHandle<()>>,
+    _closing: DropGuard,
+}
+
+/// All that a gateway has to tell.
+pub(crate) struct Outcome {
+    pub(crate) spending: Spending,
+    pub(crate) report: GatewayReport,
+    pub(crate) warnings: Vec<String>,
 }
 
 impl Gateway {
+    pub(crate) fn new(plan: Plan, context: &Context, folder: Arc<RunFolder>) -> Self {
+        let shared = Arc::new(Shared::new(plan, context, folder));
+        Self { _closing: shared.closing.clone().drop_guard(), shared, serving: None }
+    }
+
+    /// Whether anything answers model calls.
+    pub(crate) fn has_model(&self) -> bool {
+        self.shared.plan.has_model()
+    }
+
+    /// Opens the model APIs, if there is anything to answer them.
     pub(crate) async fn open(
+        &mut self,
         client: &Client,
-        upstream: Upstream,
-        token: String,
-    ) -> Result<Self, client::Error> {
-        let listener = client.listen(0).await?;
-        let endpoint = Endpoint {
-            base_url: format!("http://127.0.0.1:{}", listener.port()),
-            token: token.clone(),
-        };
-        let record = Record::default();
-        let server = server::Server::new(upstream, token, record.clone());
-        Ok(Self {
-            endpoint,
-            record,
-            _serving: AbortOnDropHandle::new(tokio::spawn(server.serve(listener))),
-        })
-    }
-
-    pub(crate) fn endpoint(&self) -> &Endpoint {
-        &self.endpoint
-    }
-
-    /// Stops serving. If the provider failed the last request for a reply, says how.
-    pub(crate) fn close(self) -> Option<String> {
-        self.record.state().fault.take()
-    }
-}
-
-/// How the provider has behaved. An agent's own account of that is not trusted.
-#[derive(Clone, Default)]
-struct Record(Arc<Mutex<State>>);
-
-#[derive(Default)]
-struct State {
-    has_answered: bool,
-    /// In the latest exchange.
-    fault: Option<String>,
-}
-
-impl Record {
-    /// A run that ends while it waits for its very first answer has not tested the agent.
-    fn asked(&self) {
-        let mut state = self.state();
-        if !state.has_answered {
-            state.fault.get_or_insert_with(|| "the provider never answered".into());
+    ) -> Result<Option<Endpoint>, client::Error> {
+        if !self.has_model() {
+            return Ok(None);
         }
+        let (listener, shared) = (client.listen(0).await?, self.shared.clone());
+        let endpoint = Endpoint::new(listener.port(), &shared.plan);
+        self.serving = Some(serve(listener, move |tunnel| server::serve(shared.clone(), tunnel)));
+        Ok(Some(endpoint))
     }
 
-    fn answered(&self) {
-        *self.state() = State { has_answered: true, fault: None };
+    /// Opens the proxy, if this phase may reach any host. It closes when it is dropped.
+    pub(crate) async fn open_egress(
+        &self,
+        client: &Client,
+        phase: Phase,
+    ) -> Result<Egress, client::Error> {
+        Egress::open(&self.shared, client, phase).await
     }
 
-    fn failed(&self, fault: impl Into<String>) {
-        self.state().fault = Some(fault.into());
+    /// Resolves when the gateway has ended the run, and refuses every call.
+    pub(crate) async fn stopping(&self) {
+        let _ = self.shared.stop.subscribe().wait_for(Option::is_some).await;
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Why the gateway ended the run, if it did.
+    pub(crate) fn stopped(&self) -> Option<RunError> {
+        self.shared.stopped()
     }
+
+    /// How the provider failed the latest call, if it did.
+    pub(crate) fn provider_fault(&self) -> Option<String> {
+        self.shared.record().fault.clone()
+    }
+
+    /// Revokes the placeholder and settles the account.
+    pub(crate) async fn close(&mut self) {
+        self.serving = None;
+        let shared = &self.shared;
+        shared.exchanges.close();
+        let _ = tokio::time::timeout(CLOSING_GRACE, shared.exchanges.wait()).await;
+        shared.closing.cancel();
+        shared.exchanges.wait().await;
+    }
+
+    /// Whole once it is closed.
+    pub(crate) fn outcome(&self) -> Outcome {
+        self.shared.outcome()
+    }
+
+    /// Saves what `--record` asked for. A run that says nothing of its agent replaces no recording.
+    pub(crate) fn save_recording(
+        &self,
+        is_sound: bool,
+        folder: &RunFolder,
+    ) -> Result<Option<String>, RunError> {
+        self.shared
+            .plan
+            .recorder
+            .as_ref()
+            .map_or(Ok(None), |recorder| recorder.save(is_sound, folder))
+    }
+}
+
+/// Dropping the handle closes the port and every connection to it.
+fn serve<F: Future<Output = ()> + Send + 'static>(
+    mut listener: Listener,
+    connection: impl Fn(Tunnel) -> F + Send + 'static,
+) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => {
+                    let Ok(tunnel) = accepted else { return };
+                    connections.spawn(connection(tunnel));
+                }
+                Some(_) = connections.join_next() => {}
+            }
+        }
+    }))
 }

@@ -1,15 +1,42 @@
-//! The responses that the gateway makes itself, in the Messages API's shape.
+//! Replies on their way to the sandbox, and the errors that the gateway gives itself.
+
+use std::io;
 
 use bytes::Bytes;
+use futures_util::stream::{self, BoxStream, StreamExt};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::StatusCode;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
-use serde_json::json;
+use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use serde_json::{Value, json};
 
-pub(super) type Response = hyper::Response<UnsyncBoxBody<Bytes, std::io::Error>>;
+use super::call::Call;
+
+pub(super) type Response = hyper::Response<UnsyncBoxBody<Bytes, io::Error>>;
 
 pub(super) const JSON: &str = "application/json";
+pub(super) const EVENT_STREAM: &str = "text/event-stream";
+
+/// What a provider, a script or a recording answers.
+pub(super) struct Answer {
+    pub(super) status: StatusCode,
+    pub(super) headers: HeaderMap,
+    pub(super) body: BoxStream<'static, Result<Bytes, String>>,
+}
+
+impl Answer {
+    /// A whole reply, streamed if the call asks for that.
+    pub(super) fn of(call: &Call, status: StatusCode, reply: Value) -> Self {
+        let is_stream = call.is_stream() && status.is_success() && !call.route.is_count;
+        let (kind, body) = if is_stream {
+            (EVENT_STREAM, call.route.dialect.stream(reply))
+        } else {
+            (JSON, reply.to_string())
+        };
+        let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(kind))]);
+        Self { status, headers, body: stream::iter([Ok(body.into())]).boxed() }
+    }
+}
 
 pub(super) fn whole(
     status: StatusCode,
@@ -23,16 +50,19 @@ pub(super) fn whole(
     response
 }
 
-/// An error that the agent may try again after.
+/// An error that the agent may try again after. Clients of all three APIs read this shape.
 pub(super) fn error(status: StatusCode, message: &str) -> Response {
     let kind = match status {
         StatusCode::UNAUTHORIZED => "authentication_error",
         StatusCode::NOT_FOUND => "not_found_error",
         StatusCode::PAYLOAD_TOO_LARGE => "request_too_large",
+        // Ours is always a spent budget, and by this word agents know not to try again.
+        StatusCode::TOO_MANY_REQUESTS => "insufficient_quota",
         status if status.is_client_error() => "invalid_request_error",
         _ => "api_error",
     };
-    whole(status, JSON, json!({"type": "error", "error": {"type": kind, "message": format!("cofferdam: {message}")}}).to_string())
+    let error = json!({"type": kind, "code": kind, "message": format!("cofferdam: {message}")});
+    whole(status, JSON, json!({"type": "error", "error": error}).to_string())
 }
 
 /// An error that would be the same the next time.

@@ -128,6 +128,15 @@ pub struct TokenUsage {
     pub cache_write: u64,
 }
 
+impl TokenUsage {
+    /// All four groups together.
+    pub fn total(self) -> u64 {
+        [self.output, self.cache_read, self.cache_write]
+            .into_iter()
+            .fold(self.input, u64::saturating_add)
+    }
+}
+
 impl std::ops::Add for TokenUsage {
     type Output = Self;
 

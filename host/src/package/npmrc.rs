@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use base64::Engine;
 use regex::{Captures, Regex};
-use reqwest::{Certificate, RequestBuilder, Url};
+use reqwest::{RequestBuilder, Url};
 
 use crate::Environment;
 use crate::http::{self, Network};
@@ -64,14 +64,13 @@ impl<'a> Npm<'a> {
 
         // Turning checks off, where the user has, costs nothing here: the hash is pinned.
         let unchecked = self.get("strict-ssl") == Some("false");
-        let client = self.network()?.client().and_then(|builder| {
-            builder.read_timeout(READ_TIMEOUT).tls_danger_accept_invalid_certs(unchecked).build()
-        });
+        let builder = self.network().client()?.read_timeout(READ_TIMEOUT);
+        let client = builder.tls_danger_accept_invalid_certs(unchecked).build();
         let place = format!("//{host}{}", url.path());
         Ok((host, self.authorize(client.map_err(http::describe)?.get(url), &place)))
     }
 
-    fn network(&self) -> Result<Network, String> {
+    fn network(&self) -> Network {
         let mut network = Network::from_environment(self.environment);
         // npm uses one proxy for both schemes.
         if let Some(proxy) =
@@ -83,16 +82,9 @@ impl<'a> Npm<'a> {
         network.no_proxy =
             self.get("noproxy").map(|hosts| hosts.replace('\n', ",")).or(network.no_proxy);
 
-        let mut pem = self.get("ca").unwrap_or_default().as_bytes().to_vec();
-        for path in
-            [self.get("cafile"), self.environment.get("NODE_EXTRA_CA_CERTS")].into_iter().flatten()
-        {
-            pem.push(b'\n');
-            pem.extend(fs::read(path).map_err(|error| format!("the CA file {path}: {error}"))?);
-        }
-        network.certificates =
-            Certificate::from_pem_bundle(&pem).map_err(|_| "a CA certificate is not valid PEM")?;
-        Ok(network)
+        network.ca = self.get("ca").unwrap_or_default().into();
+        network.ca_files.extend(self.get("cafile").map(String::from));
+        network
     }
 
     /// Adds the credentials of the longest `//host/path/` that the tarball lies under.

@@ -1,9 +1,9 @@
 //! How a run ended. A figure that is not known is absent, never zero.
 
+mod gateway;
 mod status;
 mod workspace;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::message::TokenUsage;
+pub use gateway::{Drift, GatewayReport, ModelUsage, RefusedHost, ReplayReport, Spending};
 pub use status::{ErrorKind, RunError, Status};
 pub use workspace::{SkipReason, Skipped, WorkspaceReport};
 
@@ -40,6 +40,8 @@ pub struct RunResult {
     pub agent: Option<String>,
     /// Whether a script answered in the model's place.
     pub scripted: bool,
+    /// Whether a recording did.
+    pub replayed: bool,
     /// When it began, in RFC 3339.
     pub started_at: String,
     /// When it ended, in RFC 3339.
@@ -53,6 +55,11 @@ pub struct RunResult {
     /// What the agent said of itself.
     #[serde(flatten)]
     pub report: AgentReport,
+    /// What the gateway metered.
+    #[serde(flatten)]
+    pub spending: Spending,
+    /// What the gateway allowed and refused.
+    pub gateway: GatewayReport,
     /// The sandbox, and what it used. Absent if none started.
     pub sandbox: Option<SandboxReport>,
     /// What crossed to and from the workspace. Absent if none was copied in.
@@ -77,12 +84,15 @@ impl RunResult {
             exit_code: None,
             agent: None,
             scripted: false,
+            replayed: false,
             started_at: format_rfc3339_millis(now).to_string(),
             ended_at: format_rfc3339_millis(now).to_string(),
             duration_s: 0.0,
             message_count: 0,
             trace_id: None,
             report: AgentReport::default(),
+            spending: Spending::default(),
+            gateway: GatewayReport::default(),
             sandbox: None,
             workspace: None,
             warnings: Vec::new(),
@@ -122,7 +132,14 @@ impl RunResult {
                 .chain(&mut report.deleted)
                 .chain(skipped)
         });
-        self.error.iter_mut().map(|error| &mut error.message).chain(&mut self.warnings).chain(paths)
+        let hosts =
+            self.gateway.refused_hosts.iter_mut().flat_map(|it| [&mut it.host, &mut it.allow_with]);
+        let error = self.error.iter_mut().map(|error| &mut error.message);
+        error
+            .chain(&mut self.warnings)
+            .chain(paths)
+            .chain(hosts)
+            .chain(&mut self.gateway.unpriced_models)
     }
 }
 
@@ -137,32 +154,10 @@ pub struct AgentReport {
     pub session_id: Option<String>,
     /// The agent's last words.
     pub output: Option<String>,
-    /// The model replies, subagents' included.
-    pub num_turns: Option<u64>,
-    /// The tokens of every model. Absent if the agent was stopped before it gave its totals.
-    pub token_usage: Option<TokenUsage>,
-    /// The cost in US dollars. Absent if a price is unknown or the model was scripted.
-    pub cost_usd: Option<f64>,
     /// The model that gave the main agent's last reply.
     pub resolved_model: Option<String>,
-    /// Every model that replied.
-    pub models_used: Vec<String>,
-    /// Tokens and cost, by model.
-    pub per_model_usage: BTreeMap<String, ModelUsage>,
-    /// Replies, by model.
-    pub per_model_turns: BTreeMap<String, u64>,
     /// The tool calls that the agent's own rules denied.
     pub permission_denials: Vec<PermissionDenial>,
-}
-
-/// One model's share of a run.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ModelUsage {
-    /// Its tokens.
-    #[serde(flatten)]
-    pub tokens: TokenUsage,
-    /// Its cost in US dollars, where that is known.
-    pub cost_usd: Option<f64>,
 }
 
 /// A tool call that was denied.

@@ -13,9 +13,9 @@ pub enum Status {
     Success,
     /// The agent or the command failed.
     Failed,
-    /// The agent reached its turn limit.
+    /// The limit on turns was reached.
     MaxTurns,
-    /// The budget was spent.
+    /// The budget, or the limit on tokens, was spent.
     Budget,
     /// It ran, or was silent, for too long.
     Timeout,
@@ -91,6 +91,10 @@ pub enum ErrorKind {
     Bridge,
     /// The model's provider refused or failed.
     Provider,
+    /// A call went to a model with no known price, which the user's budget could not count.
+    Price,
+    /// A replayed run made a request that is not in its recording.
+    Divergence,
     /// The workspace could not be copied in or written back.
     Workspace,
     /// The run folder could not be written, or the host has a bug.
@@ -118,6 +122,8 @@ impl ErrorKind {
             | Self::Setup
             | Self::Bridge
             | Self::Provider
+            | Self::Price
+            | Self::Divergence
             | Self::Workspace
             | Self::Host => Status::Infrastructure,
         }

@@ -69,14 +69,18 @@ impl Config {
     }
 
     fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        let RunOptions { workspace, sandbox, env_files, script, .. } = &mut self.options;
+        let RunOptions { workspace, sandbox, env_files, gateway, .. } = &mut self.options;
         let workspace = if let Some(Workspace::Dir(path)) = workspace { Some(path) } else { None };
         let mounts = sandbox.mounts.iter_mut().flatten().map(|mount| &mut mount.source);
         mounts
             .chain(workspace)
             .chain(&mut sandbox.dockerfile)
             .chain(&mut sandbox.build_context)
-            .chain(script)
+            .chain(
+                [&mut gateway.script, &mut gateway.record, &mut gateway.replay]
+                    .into_iter()
+                    .flatten(),
+            )
             .chain(env_files.iter_mut().flatten())
     }
 }
@@ -125,8 +129,11 @@ fn unknown(name: &str, is_table: bool, keys: &[&str]) -> String {
     let typed = name.to_lowercase().replace('-', "_");
     let likeness = |key: &&&str| strsim::jaro_winkler(&typed, key);
     let nearest = keys.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let tables =
-        if is_table { "; the only table is [env], and all other keys go above it" } else { "" };
+    let tables = if is_table {
+        "; the only tables are [env] and [openrouter_routing], and all other keys go above them"
+    } else {
+        ""
+    };
     format!("unknown key {name:?}: the nearest is {:?}{tables}", nearest.unwrap_or(&""))
 }
 
@@ -140,7 +147,7 @@ mod tests {
             ("pids = 64\nimgae = \"canary\"", "imgae", "the nearest is \"image\""),
             ("Shm-Size = 1", "Shm", "the nearest is \"shm_size\""),
             ("env_file = []", "env_file", "the nearest is \"env_files\""),
-            ("pids = 64\n[sandbox]\nimage = \"a\"", "sandbox", "the only table is [env]"),
+            ("pids = 64\n[sandbox]\nimage = \"a\"", "sandbox", "the only tables are [env]"),
             ("pids = 64\nmemory = \"lots\"", "memory", "expected a size"),
             ("cleanup = \"sometimes\"", "cleanup", "one of always, on-success, never"),
             ("timeout = 30", "timeout", "unit"),

@@ -2,25 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use crate::gateway::{Credential, Endpoint, Provider};
-use crate::http::Network;
+use crate::gateway::{Variables, is_for_the_gateway_alone};
 use crate::secret::{
-    MODEL_KEY_VARIABLES, Scrubber, is_distinctive, is_sensitive_name, random_hex, url_password,
+    Keys, MODEL_KEY_VARIABLES, Scrubber, is_distinctive, is_sensitive_name, random_hex,
+    url_password,
 };
-use crate::{ConfigError, Environment, Secret};
+use crate::{Environment, Secret};
 
 /// A shorter value would be found in ordinary text.
 const MIN_SECRET_CHARS: usize = 8;
 
-const BASE_URL: &str = "ANTHROPIC_BASE_URL";
-
 pub(super) struct Credentials {
     /// Stands for every model key inside the sandbox.
     pub(super) placeholder: String,
-    pub(super) model_keys: Scrubber,
-    pub(super) distinctive_model_keys: Scrubber,
-    /// Every secret that the run holds, for all that it writes.
-    pub(super) scrubber: Scrubber,
+    pub(super) keys: Keys,
     given: BTreeMap<String, Secret>,
 }
 
@@ -38,7 +33,12 @@ impl Credentials {
         let in_urls = given
             .values()
             .map(Secret::expose)
-            .chain(environment.get(BASE_URL))
+            .chain(
+                environment
+                    .variables()
+                    .filter(|(name, _)| is_for_the_gateway_alone(name))
+                    .map(|it| it.1),
+            )
             .filter_map(url_password);
         let long_enough = keys
             .iter()
@@ -48,53 +48,37 @@ impl Credentials {
             .filter(|secret| secret.len() >= MIN_SECRET_CHARS);
         Self {
             placeholder: format!("cofferdam-placeholder-{}", random_hex::<16>()),
-            model_keys: Scrubber::new(keys.iter().copied()),
-            distinctive_model_keys: Scrubber::new(distinctive()),
-            scrubber: Scrubber::new(long_enough.chain(distinctive())),
+            keys: Keys {
+                any: Scrubber::new(keys.iter().copied()),
+                distinctive: Scrubber::new(distinctive()),
+                all: Scrubber::new(long_enough.chain(distinctive())),
+            },
             given,
         }
     }
 
-    /// The provider, if there is a key for it. The run's own variables come before the host's.
-    pub(super) fn provider(
-        &self,
-        environment: &Environment,
-    ) -> Result<Option<Provider>, ConfigError> {
-        let given = |name: &str| self.given.get(name).map(Secret::expose);
-        let credential = credential(given).or_else(|| credential(|name| environment.get(name)));
-        let base_url = given(BASE_URL).filter(|url| !url.is_empty()).or(environment.get(BASE_URL));
-        credential
-            .map(|credential| {
-                Provider::new(base_url, &credential, Network::from_environment(environment))
-            })
-            .transpose()
+    /// Where the gateway looks for its providers.
+    pub(super) fn variables<'a>(&'a self, host: &'a Environment) -> Variables<'a> {
+        Variables { given: &self.given, host }
     }
 
     /// The text with the placeholder in place of any model key.
     pub(super) fn conceal(&self, text: &str) -> String {
-        self.distinctive_model_keys.replace(text, &self.placeholder)
+        self.keys.distinctive.replace(text, &self.placeholder)
     }
 
-    /// The user's variables, as the process may see them.
-    pub(super) fn for_sandbox(
-        &self,
-        gateway: Option<&Endpoint>,
-    ) -> impl Iterator<Item = (String, String)> {
-        self.given.iter().map(move |(name, value)| {
-            let value = match gateway {
-                _ if MODEL_KEY_VARIABLES.contains(&name.as_str()) => self.placeholder.clone(),
-                Some(gateway) if name == BASE_URL => gateway.base_url.clone(),
-                _ => self.conceal(value.expose()),
-            };
-            (name.clone(), value)
+    /// The user's variables, as a process may see them.
+    pub(super) fn for_sandbox(&self, has_model: bool) -> impl Iterator<Item = (String, String)> {
+        let passed = self
+            .given
+            .iter()
+            .filter(move |(name, _)| !(has_model && is_for_the_gateway_alone(name)));
+        passed.map(|(name, value)| {
+            let is_key = MODEL_KEY_VARIABLES.contains(&name.as_str());
+            (
+                name.clone(),
+                if is_key { self.placeholder.clone() } else { self.conceal(value.expose()) },
+            )
         })
     }
-}
-
-/// A token wins over a key, as it does in Claude Code. A pasted key often ends in a line break.
-fn credential<'a>(get: impl Fn(&str) -> Option<&'a str>) -> Option<Credential> {
-    let get = |name| get(name).map(str::trim).filter(|key| !key.is_empty()).map(Secret::from);
-    get("ANTHROPIC_AUTH_TOKEN")
-        .map(Credential::AuthToken)
-        .or_else(|| get("ANTHROPIC_API_KEY").map(Credential::ApiKey))
 }

@@ -8,13 +8,17 @@ use cofferdam_protocol::client;
 use super::request::Request;
 use super::{RunOptions, Runner};
 use crate::agent::Agent;
-use crate::gateway::Upstream;
 use crate::sandbox::{self, Backend, Sandbox, SandboxError};
 use crate::{Check, ConfigError, Verdict, text};
 
 impl Runner {
     /// Tries each link that a run with these options needs. One that rests on a fault is left out.
-    pub async fn diagnose(&self, agent: &dyn Agent, options: RunOptions) -> Vec<Check> {
+    pub async fn diagnose(
+        &self,
+        agent: &dyn Agent,
+        model: Option<&str>,
+        options: RunOptions,
+    ) -> Vec<Check> {
         let environment = &self.context.environment;
         let mut checks = vec![
             folder("cache", environment.cache_dir(), "COFFERDAM_CACHE_DIR"),
@@ -40,14 +44,14 @@ impl Runner {
             request.spec.warnings.iter().map(|it| Check::new("options", Verdict::Note, it)),
         );
         self.try_sandbox(&request, agent, &mut checks).await;
-        checks.push(match &request.upstream {
-            None => Check::fault("model", ConfigError::MissingKey),
-            Some(Upstream::Script(_)) => Check::ok("model", "a script answers"),
-            Some(Upstream::Provider(provider)) => Check::of("model", provider.try_key().await),
-        });
+        match request.plan(environment, Some((agent, model))) {
+            Ok(plan) => checks
+                .extend(plan.try_upstream().await.into_iter().map(|it| Check::of("model", it))),
+            Err(error) => checks.push(Check::fault("model", error)),
+        }
         checks
             .iter_mut()
-            .for_each(|check| request.credentials.scrubber.in_place(&mut check.detail));
+            .for_each(|check| request.credentials.keys.all.in_place(&mut check.detail));
         self.concluded(checks)
     }
 

@@ -20,30 +20,44 @@ use super::variables;
 use super::verdict::{self, Evidence};
 use super::work::{Work, folder_fault};
 use crate::context::Context;
-use crate::gateway::Gateway;
+use crate::gateway::{Egress, Gateway, Outcome, Phase, Plan};
 use crate::result::{ErrorKind, RunError};
 use crate::run_folder::RunFolder;
 use crate::sandbox::{Cleanup, Sandbox};
 use crate::workspace::{self, Copied, Fetched, Settled, WorkspaceError};
-use crate::{ConfigError, Progress, RunResult};
+use crate::{ConfigError, Progress, RunResult, Status};
 
 /// A request that has passed every check.
 pub(super) struct Job {
     context: Context,
     request: Request,
     folder: Arc<RunFolder>,
+    gateway: Gateway,
     began: Instant,
     result: RunResult,
 }
 
 impl Job {
-    pub(super) fn new(context: &Context, request: Request) -> Result<Self, ConfigError> {
+    pub(super) fn new(
+        context: &Context,
+        request: Request,
+        plan: Plan,
+    ) -> Result<Self, ConfigError> {
         let mut result = RunResult::begin();
-        result.scripted = request.options.script.is_some();
+        result.scripted = request.options.gateway.script.is_some();
+        result.replayed = request.options.gateway.replay.is_some();
         let (out, scrubber) =
-            (request.options.out.as_deref(), request.credentials.scrubber.clone());
+            (request.options.out.as_deref(), request.credentials.keys.all.clone());
         let folder = Arc::new(RunFolder::new(&context.environment, out, &result.run_id, scrubber)?);
-        Ok(Self { context: context.clone(), request, folder, began: Instant::now(), result })
+        let gateway = Gateway::new(plan, context, folder.clone());
+        Ok(Self {
+            context: context.clone(),
+            request,
+            folder,
+            gateway,
+            began: Instant::now(),
+            result,
+        })
     }
 
     pub(super) fn credentials(&self) -> &Credentials {
@@ -67,6 +81,10 @@ impl Job {
         if let Err(error) = outcome.unwrap_or_else(|_| Err(panicked())) {
             self.result.cut_short(error);
         }
+        self.gateway.close().await;
+        let Outcome { spending, report, warnings } = self.gateway.outcome();
+        (self.result.spending, self.result.gateway) = (spending, report);
+        self.result.warnings.extend(warnings);
         if let Err(error) = work.conclude(&mut self.result) {
             self.result.fail(error);
         }
@@ -92,6 +110,8 @@ impl Job {
             None
         });
         self.result.warnings.extend(sandbox.exposures());
+        // Before the write-back, which could put a link on the way to its file.
+        self.save_recording().await;
         let read_only = self.request.options.read_only == Some(true);
         let settling =
             OptionFuture::from(fetched.map(|it| it.settle(read_only, self.folder.clone())));
@@ -118,6 +138,15 @@ impl Job {
                 .for_each(|fault| self.result.fail(RunError::new(ErrorKind::Workspace, fault)));
         }
         Ok(())
+    }
+
+    async fn save_recording(&mut self) {
+        self.gateway.close().await;
+        let is_sound = !matches!(self.result.status, Status::Cancelled | Status::Infrastructure);
+        match self.gateway.save_recording(is_sound, &self.folder) {
+            Ok(warning) => self.result.warnings.extend(warning),
+            Err(error) => self.result.fail(error),
+        }
     }
 
     /// These are told at once too, while there is time to stop.
@@ -186,12 +215,17 @@ impl Job {
         let mut env = BTreeMap::from([variables::git_author()]);
         env.extend(
             credentials
-                .for_sandbox(None)
+                .for_sandbox(self.gateway.has_model())
                 .filter(|(name, _)| !variables::is_from_a_file(options, name)),
         );
+        let egress = match self.gateway.open_egress(sandbox.client(), Phase::Setup).await {
+            Ok(egress) => egress,
+            Err(error) => return Err(sandbox.explain(error).await.into()),
+        };
+        add_proxy(&mut env, &egress);
         let mut setup = Setup::new(&self.folder)?;
         for command in options.setup.iter().flatten() {
-            let shown = credentials.scrubber.text(command);
+            let shown = credentials.keys.all.text(command);
             setup
                 .run(
                     &self.context,
@@ -202,6 +236,7 @@ impl Job {
                 )
                 .await?;
         }
+        egress.close().await;
         Ok(Some(setup))
     }
 
@@ -211,27 +246,33 @@ impl Job {
         work: &mut impl Work,
         cancel: &CancellationToken,
     ) -> Result<(), client::Error> {
-        let (client, Request { options, credentials, upstream, .. }) =
-            (sandbox.client(), &mut self.request);
-        let opening = upstream
-            .take()
-            .map(|upstream| Gateway::open(client, upstream, credentials.placeholder.clone()));
-        let gateway = OptionFuture::from(opening).await.transpose()?;
-        let endpoint = gateway.as_ref().map(Gateway::endpoint);
-        let mut spawn = work.spawn(sandbox.layout(), endpoint);
+        let (client, gateway, Request { options, credentials, .. }) =
+            (sandbox.client(), &mut self.gateway, &self.request);
+        // Named ports first, so that no chosen one takes their place.
+        let egress = gateway.open_egress(client, Phase::Run).await?;
+        let endpoint = gateway.open(client).await?;
+        let mut spawn = work.spawn(sandbox.layout(), endpoint.as_ref());
         spawn.cwd.get_or_insert_with(|| sandbox.layout().workdir.clone());
         spawn.env.extend([variables::git_author()]);
         // Over the agent's defaults.
         spawn.env.extend(sandbox.passed_on().iter().cloned());
-        spawn.env.extend(credentials.for_sandbox(endpoint));
-        variables::spare_loopback(&mut spawn.env);
+        spawn.env.extend(credentials.for_sandbox(endpoint.is_some()));
+        add_proxy(&mut spawn.env, &egress);
 
-        let ending = supervise(client, client.spawn(spawn).await?, work, options, cancel).await?;
-        let provider_fault = gateway.and_then(Gateway::close);
+        let process = client.spawn(spawn).await?;
+        let ending = supervise(client, process, work, options, cancel, gateway.stopping()).await?;
+        egress.close().await;
+        gateway.close().await;
         let (limits, usage) = (sandbox.report().limits, sandbox.inspect().await?.usage);
         self.result.sandbox.iter_mut().for_each(|sandbox| sandbox.usage = usage);
         verdict::decide(
-            Evidence { ending, limits, usage, provider_fault },
+            Evidence {
+                ending,
+                limits,
+                usage,
+                provider_fault: gateway.provider_fault(),
+                stopped: gateway.stopped(),
+            },
             work,
             options,
             &mut self.result,
@@ -241,16 +282,12 @@ impl Job {
 
     fn close(mut self) -> RunResult {
         let result = &mut self.result;
-        if result.scripted {
-            result.report.cost_usd = None;
-            result.report.per_model_usage.values_mut().for_each(|usage| usage.cost_usd = None);
-        }
         result.ended_at = format_rfc3339_millis(SystemTime::now()).to_string();
         result.duration_s = self.began.elapsed().as_secs_f64();
         result.run_dir = self.folder.path().map(PathBuf::from);
         result
             .texts_from_outside()
-            .for_each(|text| self.request.credentials.scrubber.in_place(text));
+            .for_each(|text| self.request.credentials.keys.all.in_place(text));
         if result.run_dir.is_some()
             && let Err(error) = self.folder.save(result)
         {
@@ -258,6 +295,11 @@ impl Job {
         }
         self.result
     }
+}
+
+fn add_proxy(env: &mut BTreeMap<String, String>, egress: &Egress) {
+    env.extend(egress.variables.iter().cloned());
+    variables::spare_loopback(env);
 }
 
 async fn workspace_fault(sandbox: &Sandbox, error: WorkspaceError) -> RunError {

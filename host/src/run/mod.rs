@@ -89,10 +89,8 @@ impl Runner {
             });
         }
         let request = self.request(options)?;
-        if request.upstream.is_none() {
-            return Err(ConfigError::MissingKey);
-        }
-        let job = Job::new(&self.context, request)?;
+        let plan = request.plan(&self.context.environment, Some((agent, task.model.as_deref())))?;
+        let job = Job::new(&self.context, request, plan)?;
         let session = agent
             .prepare(&Task { prompt: job.credentials().conceal(&task.prompt), ..task.clone() })?;
         job.folder().claim()?;
@@ -116,7 +114,8 @@ impl Runner {
         }
         let request = self.request(options)?;
         let keeps_logs = request.options.out.is_some();
-        let job = Job::new(&self.context, request)?;
+        let plan = request.plan(&self.context.environment, None)?;
+        let job = Job::new(&self.context, request, plan)?;
         if keeps_logs {
             job.folder().claim()?;
         }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::sandbox::SandboxOptions;
-use crate::{ConfigError, Secret, Workspace, value};
+use crate::{ConfigError, GatewayOptions, Secret, Workspace, value};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -63,9 +63,10 @@ pub struct RunOptions {
     #[serde(deserialize_with = "variables")]
     #[schemars(schema_with = "variables_schema")]
     pub env: BTreeMap<String, Secret>,
-    /// Answer from this file of replies in the model's place. Needs no key
-    #[arg(long, value_name = "FILE", help_heading = "Gateway")]
-    pub script: Option<PathBuf>,
+    /// The budget, the hosts and what answers in the model's place.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub gateway: GatewayOptions,
     /// The run folder, new or empty (default: a new one under ~/.local/state/cofferdam/runs)
     #[arg(long, value_name = "DIR", help_heading = "Output")]
     #[serde(skip)]
@@ -97,7 +98,7 @@ impl RunOptions {
             forward_env: self.forward_env.or(defaults.forward_env),
             unset_env: [defaults.unset_env, self.unset_env].concat(),
             env: defaults.env.into_iter().chain(self.env).collect(),
-            script: self.script.or(defaults.script),
+            gateway: self.gateway.over(&defaults.gateway),
             out: self.out.or(defaults.out),
             origin: self.origin.or(defaults.origin),
         }
@@ -117,7 +118,11 @@ impl RunOptions {
             let context = self.sandbox.build_context.as_deref().or(file.parent()).unwrap_or(file);
             [file.clone()].into_iter().chain(crate::sandbox::ignore_files(file, context))
         });
-        let named = self.origin.iter().chain(&self.script).chain(self.env_files.iter().flatten());
+        let GatewayOptions { script, record, replay, .. } = &self.gateway;
+        let named = [&self.origin, script, record, replay]
+            .into_iter()
+            .flatten()
+            .chain(self.env_files.iter().flatten());
         // In its place, a link would have the next run mount something else.
         let mounted = self.sandbox.mounts.iter().flatten().map(|mount| &mount.source);
         named.chain(mounted).cloned().chain(build).collect()

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::credentials::Credentials;
 use super::{RunOptions, variables};
-use crate::gateway::{Script, Upstream};
+use crate::agent::Agent;
+use crate::gateway::{Caller, Plan, credentials_file};
 use crate::sandbox::{Bound, Spec};
 use crate::withheld::Withheld;
 use crate::workspace::Guarded;
@@ -16,7 +17,6 @@ pub(super) struct Request {
     /// The folder to copy in, and what must not cross. A bound one is in the spec.
     pub(super) copy: Option<(PathBuf, Guarded)>,
     pub(super) credentials: Credentials,
-    pub(super) upstream: Option<Upstream>,
 }
 
 impl Request {
@@ -25,27 +25,27 @@ impl Request {
         asked: RunOptions,
         defaults: &RunOptions,
     ) -> Result<Self, ConfigError> {
-        let sandbox = asked.sandbox.clone();
-        let options = asked.over(defaults);
+        let (sandbox, names_hosts) = (asked.sandbox.clone(), asked.gateway.names_hosts());
+        let mut options = asked.over(defaults);
         options.validate()?;
         let credentials =
             Credentials::gather(environment, variables::gather(&options, environment)?);
-        let upstream = match &options.script {
-            Some(path) => Some(Upstream::Script(Script::load(path)?)),
-            None => credentials.provider(environment)?.map(Box::new).map(Upstream::Provider),
-        };
 
         // A default that this run replaces still holds secrets, and still steers the next run.
         let env_files =
             [&options, defaults].into_iter().flat_map(|it| it.env_files.iter().flatten());
+        let google_file = credentials_file(&credentials.variables(environment));
         let own_folders = [environment.cache_dir(), environment.state_dir()].into_iter().flatten();
         let withheld = Withheld {
             own_folders: own_folders
                 .map(|folder| folder.canonicalize().unwrap_or(folder))
                 .collect(),
-            keys: credentials.model_keys.clone(),
-            distinctive_keys: credentials.distinctive_model_keys.clone(),
-            env_files: env_files.filter_map(|file| file.canonicalize().ok()).collect(),
+            keys: credentials.keys.any.clone(),
+            distinctive_keys: credentials.keys.distinctive.clone(),
+            env_files: env_files
+                .chain(&google_file)
+                .filter_map(|file| file.canonicalize().ok())
+                .collect(),
         };
         let settings = [&options, defaults].into_iter().flat_map(RunOptions::steering_files);
         let guarded = Guarded {
@@ -60,8 +60,39 @@ impl Request {
             }
             folder => (None, folder.map(|path| (path, guarded))),
         };
-        let spec = Spec::new(sandbox, &defaults.sandbox, bound, withheld)?;
-        Ok(Self { options, spec, copy, credentials, upstream })
+        let opens_network = sandbox.backend.is_some() || sandbox.network.is_some();
+        let mut spec = Spec::new(sandbox, &defaults.sandbox, bound, withheld)?;
+        if spec.has_network() && options.gateway.names_hosts() {
+            let reason = "with --network or --backend local every host can be reached";
+            if names_hosts || !opens_network {
+                return Err(ConfigError::Option { option: "--allow-host", reason: reason.into() });
+            }
+            spec.warnings.push(format!("the default allowlist does not apply: {reason}"));
+            (options.gateway.allow_hosts, options.gateway.setup_allow_hosts) = (None, None);
+        }
+        Ok(Self { options, spec, copy, credentials })
+    }
+
+    /// The gateway for an agent and its model, or with `None` for a command.
+    pub(super) fn plan(
+        &self,
+        environment: &Environment,
+        agent: Option<(&dyn Agent, Option<&str>)>,
+    ) -> Result<Plan, ConfigError> {
+        let caller = agent.map(|(agent, model)| Caller {
+            dialect: agent.dialect(),
+            model,
+            volatile: agent.volatile(),
+        });
+        let (variables, Credentials { placeholder, keys, .. }) =
+            (self.credentials.variables(environment), &self.credentials);
+        Plan::new(
+            &self.options.gateway,
+            &variables,
+            placeholder.clone(),
+            keys.clone(),
+            caller.as_ref(),
+        )
     }
 }
 

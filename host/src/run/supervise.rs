@@ -26,6 +26,9 @@ const LINGER_GRACE: Duration = Duration::from_secs(5);
 /// How long our own reader gets for the last output of a process that was stopped.
 const DELIVERY_GRACE: Duration = Duration::from_secs(2);
 
+/// How long a process gets to end by itself once the gateway refuses its calls.
+const REFUSED_GRACE: Duration = Duration::from_secs(2);
+
 /// Why the host stepped in.
 #[derive(Debug)]
 pub(super) enum Stop {
@@ -33,6 +36,7 @@ pub(super) enum Stop {
     Timeout,
     Idle(Duration),
     Lingered,
+    Gateway,
     Output(RunError),
 }
 
@@ -48,6 +52,7 @@ pub(super) async fn supervise(
     work: &mut impl Work,
     options: &RunOptions,
     cancel: &CancellationToken,
+    refused: impl Future<Output = ()>,
 ) -> Result<Ending, client::Error> {
     let Process { stdin, stdout, stderr, mut handle } = process;
     let (pulse, pulses) = watch::channel(Pulse::Working);
@@ -70,6 +75,7 @@ pub(super) async fn supervise(
             biased;
             exit = handle.wait() => exit.map(|_| None)?,
             stop = &mut interrupted => Some(stop),
+            () = refused.then(|()| sleep(REFUSED_GRACE)) => Some(Stop::Gateway),
             stop = quiet(pulses, options.idle_timeout) => Some(stop),
             Some(stop) = output_ended().map(|()| output_fault()) => Some(stop),
         };

@@ -17,6 +17,8 @@ pub(super) struct Evidence {
     pub(super) usage: Usage,
     /// How the provider failed the last request, if it did.
     pub(super) provider_fault: Option<String>,
+    /// Why the gateway ended the run, if it did.
+    pub(super) stopped: Option<RunError>,
 }
 
 pub(super) fn cancelled() -> RunError {
@@ -30,7 +32,8 @@ pub(super) fn decide(
     options: &RunOptions,
     result: &mut RunResult,
 ) {
-    let Evidence { ending: Ending { exit, stop }, limits, usage, provider_fault } = evidence;
+    let Evidence { ending: Ending { exit, stop }, limits, usage, provider_fault, stopped } =
+        evidence;
     let kills = usage.oom_kills.unwrap_or(0);
     let limit = limits.memory_bytes.map_or("the engine's machine".into(), text::size);
     let killed = format!(
@@ -49,13 +52,17 @@ pub(super) fn decide(
 
     result.exit_code = Some(exit.shell_code());
     result.is_partial = out_of_memory || !matches!(stop, None | Some(Stop::Lingered));
+    // Whatever the process made of the refusal, its work was cut there.
+    if let Some(error) = stopped.filter(|_| !matches!(stop, Some(Stop::Cancelled))) {
+        return result.cut_short(error);
+    }
     let outcome = match stop {
         None if out_of_memory => Err(RunError::new(
             ErrorKind::OutOfMemory,
             format_args!("out of memory: {killed}; raise it with --memory"),
         )),
         None => work.judge(Some(exit)),
-        Some(Stop::Lingered) => work.judge(None),
+        Some(Stop::Lingered | Stop::Gateway) => work.judge(None),
         Some(Stop::Cancelled) => Err(cancelled()),
         Some(Stop::Output(error)) => Err(error),
         Some(Stop::Timeout) => Err(RunError::new(

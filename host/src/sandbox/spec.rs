@@ -134,6 +134,14 @@ impl Spec {
         })
     }
 
+    /// Whether it can reach anything but through the gateway.
+    pub(crate) fn has_network(&self) -> bool {
+        match &self.place {
+            Place::Container(container) => container.network.is_some(),
+            Place::Local(_) => true,
+        }
+    }
+
     pub(crate) fn cleanup(&self) -> Cleanup {
         match &self.place {
             Place::Container(container) => container.cleanup,

@@ -59,6 +59,15 @@ pub(crate) fn fake_agent_image() -> &'static str {
     &IMAGE
 }
 
+/// Debian with curl, git and pip.
+pub(crate) fn tools_image() -> &'static str {
+    static IMAGE: LazyLock<String> = LazyLock::new(|| {
+        let steps = "RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl git python3-pip";
+        build("tools", &format!("FROM debian:bookworm-slim\n{steps}"), b"")
+    });
+    &IMAGE
+}
+
 /// Builds an image from a context that holds one executable, `program`.
 pub(crate) fn build(name: &str, dockerfile: &str, program: &[u8]) -> String {
     let context = tempfile::tempdir().unwrap();

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 pub(crate) struct Request {
     /// The request line and the headers.
     pub(crate) head: String,
+    pub(crate) text: String,
     pub(crate) body: Value,
 }
 
@@ -33,7 +34,7 @@ impl Server {
             for mut stream in listener.incoming().flatten() {
                 let (requests, answer) = (requests.clone(), answer.clone());
                 std::thread::spawn(move || {
-                    let request = read(&stream)?;
+                    let request = read(&mut stream)?;
                     requests.lock().unwrap().push(request.clone());
                     answer(&request, &mut stream)
                 });
@@ -80,6 +81,11 @@ impl Server {
         })
     }
 
+    /// A model that says "Hello." in any of the three APIs.
+    pub(crate) fn greeting() -> Self {
+        Self::start(super::greeting::write)
+    }
+
     pub(crate) fn requests(&self) -> Vec<Request> {
         self.requests.lock().unwrap().clone()
     }
@@ -90,19 +96,19 @@ impl Server {
     }
 }
 
-pub(crate) fn write_head(stream: &mut TcpStream, status: &str, header: &str) -> io::Result<()> {
+pub(crate) fn write_head(stream: &mut impl Write, status: &str, header: &str) -> io::Result<()> {
     write!(stream, "HTTP/1.1 {status}\r\nconnection: close\r\n{header}\r\n\r\n")
 }
 
-fn read(stream: &TcpStream) -> io::Result<Request> {
+pub(crate) fn read(stream: &mut (impl Read + Write)) -> io::Result<Request> {
     let (mut reader, mut head) = (BufReader::new(stream), String::new());
     // The engine tries TLS first when it takes this for a registry.
     if !reader.fill_buf()?.first().is_some_and(u8::is_ascii_uppercase) {
-        (&mut { stream }).write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n")?;
+        reader.get_mut().write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n")?;
         return Err(io::ErrorKind::InvalidData.into());
     }
     while reader.read_line(&mut head)? > 2 {}
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    let body = serde_json::from_reader(reader.take(length.unwrap_or(0))).unwrap_or_default();
-    Ok(Request { head, body })
+    let text = io::read_to_string(reader.take(length.unwrap_or(0))).unwrap_or_default();
+    Ok(Request { head, body: text.parse().unwrap_or_default(), text })
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use cofferdam_protocol::Spawn;
 use serde_json::Value;
 
-use super::{Agent, Endpoint, Launch, Session, Task};
+use super::{Agent, Dialect, Endpoint, Launch, Session, Task, Volatile};
+use crate::gateway::OPENROUTER_SCHEME;
 use crate::package::{Architecture, Build, Libc, Package, Platform};
 use crate::result::{AgentReport, RunError};
 use crate::sandbox::layout::Layout;
@@ -72,6 +73,27 @@ const VARIABLES: [(&str, &str); 6] = [
     ("IS_SANDBOX", "1"),
 ];
 
+/// The models that it picks by itself, for subagents and small jobs.
+const OTHER_MODELS: [&str; 5] = [
+    "ANTHROPIC_DEFAULT_FABLE_MODEL",
+    "ANTHROPIC_DEFAULT_HAIKU_MODEL",
+    "ANTHROPIC_DEFAULT_OPUS_MODEL",
+    "ANTHROPIC_DEFAULT_SONNET_MODEL",
+    "CLAUDE_CODE_SUBAGENT_MODEL",
+];
+
+/// What it tells the model of the day, the machine, the repository and its own state.
+const VOLATILE: Volatile = Volatile {
+    patterns: &[
+        r"(?s)<system-reminder>.*?</system-reminder>",
+        r"x-anthropic-billing-header:.*",
+        r"(?m)^[ -]*(?:OS Version|Platform|Shell|(?:Primary w|W)orking directory|Is (?:directory )?a git repo\w*):.*",
+        r"(?s)gitStatus:.*",
+        r"(?s)<usage>.*?</usage>",
+    ],
+    later_system_messages: true,
+};
+
 /// Anthropic's Claude Code.
 #[derive(Debug, Clone, Copy)]
 pub struct ClaudeCode;
@@ -99,6 +121,14 @@ impl Agent for ClaudeCode {
         })
     }
 
+    fn dialect(&self) -> Dialect {
+        Dialect::Messages
+    }
+
+    fn volatile(&self) -> Volatile {
+        VOLATILE
+    }
+
     fn prepare(&self, task: &Task) -> Result<Box<dyn Session>, ConfigError> {
         Ok(Box::new(ClaudeSession { task: task.clone(), stream: Stream::default() }))
     }
@@ -118,6 +148,11 @@ impl Session for ClaudeSession {
         // Where `HOME` is the user's own, this keeps it from their login and settings.
         spawn.env.insert("CLAUDE_CONFIG_DIR".into(), format!("{}/.claude", layout.state));
         spawn.env.extend(model.variables());
+        // Its own choices would go to Anthropic, for which there may be no key.
+        if let Some(model) = self.task.model.as_ref().filter(|it| it.starts_with(OPENROUTER_SCHEME))
+        {
+            spawn.env.extend(OTHER_MODELS.map(|name| (name.into(), model.clone())));
+        }
         // On stdin a prompt has no size limit, and cannot be taken for a flag.
         Launch { spawn, stdin: self.task.prompt.clone().into_bytes() }
     }

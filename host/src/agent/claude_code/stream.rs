@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::Message;
 use crate::message::{MessageKind, TokenUsage, ToolCall};
-use crate::result::{AgentReport, ErrorKind, ModelUsage, PermissionDenial, RunError};
+use crate::result::{AgentReport, ErrorKind, PermissionDenial, RunError};
 
 /// The `model` of a reply that the program made up itself, to report an error.
 const SYNTHETIC: &str = "<synthetic>";
@@ -74,9 +74,7 @@ impl Stream {
     }
 
     pub(super) fn report(&self) -> AgentReport {
-        let models_used = self.report.per_model_turns.keys().cloned().collect();
-        let num_turns = self.report.session_id.is_some().then_some(self.replies.len() as u64);
-        AgentReport { models_used, num_turns, ..self.report.clone() }
+        self.report.clone()
     }
 
     pub(super) fn verdict(&self) -> Option<Result<(), RunError>> {
@@ -142,14 +140,7 @@ impl Stream {
         let joined = |kind| {
             blocks(kind).filter_map(|block| block[kind].as_str()).collect::<Vec<_>>().join("\n")
         };
-        if id.clone().is_some_and(|id| self.replies.insert(id)) {
-            model.iter().for_each(|model| {
-                *self.report.per_model_turns.entry(model.clone()).or_default() += 1
-            });
-            // Totals come only with a result, so those of an earlier one are now too low.
-            (self.report.token_usage, self.report.cost_usd) = (None, None);
-            self.report.per_model_usage.clear();
-        }
+        self.replies.extend(id.clone());
         if !by_subagent {
             self.report.resolved_model.clone_from(&model);
             self.is_using_tools = blocks("tool_use").next().is_some();
@@ -159,19 +150,13 @@ impl Stream {
             name: text(&block["name"]).unwrap_or_default(),
             input: block["input"].clone(),
         };
-        let names = [
-            "input_tokens",
-            "output_tokens",
-            "cache_read_input_tokens",
-            "cache_creation_input_tokens",
-        ];
         MessageKind::Generation {
             id,
             model,
             text: joined("text"),
             thinking: joined("thinking"),
             tool_calls: blocks("tool_use").map(call).collect(),
-            usage: message["usage"].is_object().then(|| tokens(&message["usage"], names)),
+            usage: message["usage"].is_object().then(|| tokens(&message["usage"])),
             stop_reason: text(&message["stop_reason"]),
         }
     }
@@ -201,34 +186,11 @@ impl Stream {
             Err(RunError::new(kind, crate::text::one_line(reason, 1000)))
         });
         self.report.output = success.then(|| said.clone());
-        // These cover one result, while the usage below covers the whole run.
         self.report.permission_denials.extend(
             items(&event["permission_denials"])
                 .filter_map(|it| PermissionDenial::deserialize(it).ok()),
         );
 
-        if let Some(models) = event["modelUsage"].as_object().filter(|models| !models.is_empty()) {
-            let usage = |entry: &Value| ModelUsage {
-                tokens: tokens(
-                    entry,
-                    [
-                        "inputTokens",
-                        "outputTokens",
-                        "cacheReadInputTokens",
-                        "cacheCreationInputTokens",
-                    ],
-                ),
-                // For a model that it does not know, the program makes a price up.
-                cost_usd: entry["costUSD"].as_f64().filter(|_| entry["costBasis"] != "unknown"),
-            };
-            self.report.per_model_usage =
-                models.iter().map(|(model, entry)| (model.clone(), usage(entry))).collect();
-            let usages = || self.report.per_model_usage.values();
-            (self.report.token_usage, self.report.cost_usd) = (
-                usages().map(|it| it.tokens).reduce(|a, b| a + b),
-                usages().map(|it| it.cost_usd).sum(),
-            );
-        }
         MessageKind::Result { success, text: said, num_turns: self.replies.len() as u64 }
     }
 }
@@ -254,7 +216,9 @@ fn content_text(content: &Value) -> String {
     text(content).unwrap_or_else(|| items(content).map(block).collect::<Vec<_>>().join("\n"))
 }
 
-fn tokens(usage: &Value, names: [&str; 4]) -> TokenUsage {
+fn tokens(usage: &Value) -> TokenUsage {
+    let names =
+        ["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
     let [input, output, cache_read, cache_write] =
         names.map(|name| usage[name].as_u64().unwrap_or(0));
     TokenUsage { input, output, cache_read, cache_write }

@@ -1,28 +1,11 @@
-//! The gateway, as any program in the sandbox meets it.
+//! What is passed on to a provider and back, and what is not.
 
 use std::io::Write;
 use std::sync::{Mutex, mpsc};
 
+use super::{PRELUDE, python};
 use crate::support::model::{Server, write_head};
 use crate::support::{KEY, Launch, Project};
-
-/// Defines `post`, which gives the response whatever its status.
-const PRELUDE: &str = r#"
-import json, os, urllib.request, urllib.error
-def post(body, path="/v1/messages", headers={}):
-    headers = {"x-api-key": os.environ["ANTHROPIC_API_KEY"], **headers}
-    request = urllib.request.Request(os.environ["ANTHROPIC_BASE_URL"] + path, json.dumps(body).encode(), headers)
-    try:
-        return urllib.request.urlopen(request)
-    except urllib.error.HTTPError as error:
-        return error
-"#;
-
-fn python(project: &Project, flags: &[&str], program: &str) -> std::process::Command {
-    project.cofferdam(
-        &[&["exec"], flags, &["python3", "-uc", &format!("{PRELUDE}{program}")]].concat(),
-    )
-}
 
 #[test]
 fn a_reply_is_passed_on_before_it_is_whole() {
@@ -91,12 +74,22 @@ fn a_redirect_does_not_take_the_key_elsewhere() {
 }
 
 #[test]
-fn the_scripted_model_answers_without_streaming_too() {
-    let program = "print(json.load(post({'messages': [{'role': 'user', 'content': 'hi'}]}))['content'][0]['text'])";
-    assert_eq!(
-        python(&Project::new(), &["--script=../unused.yaml"], program).finish().expect(0).out(),
-        "unused"
-    );
+fn a_provider_feature_goes_through_once_it_is_allowed() {
+    let (model, project) = (Server::greeting(), Project::new());
+    let program = "print(post({**ASK, 'tools': [{'type': 'web_search_20250305'}]}).status)";
+    let run = |flags| python(&project, flags, program).envs(model.variables()).finish().expect(0);
+    assert_eq!(run(&[]).said("--allow-provider-feature web_search_20250305").out(), "400");
+    assert_eq!(run(&["--allow-provider-feature=web_search"]).out(), "200");
+}
+
+#[test]
+fn a_placeholder_is_worth_nothing_in_another_run() {
+    let (model, project) = (Server::greeting(), Project::new());
+    let run = |program: &str| {
+        python(&project, &[], program).envs(model.variables()).finish().expect(0).out()
+    };
+    let token = run("print(os.environ['ANTHROPIC_API_KEY'])");
+    assert_eq!(run(&format!("print(post(ASK, headers={{'x-api-key': '{token}'}}).status)")), "401");
 }
 
 #[test]

@@ -1,0 +1,50 @@
+//! The most that a call can use, as far as that is known before it goes.
+
+use super::Shared;
+use super::call::Call;
+use super::dialect::Used;
+use super::meter::Bound;
+use super::plan::no_price;
+use super::price::Rates;
+use crate::message::TokenUsage;
+use crate::result::{ErrorKind, RunError};
+
+/// A tier or a speed may multiply a price by this much.
+const DEAREST_TIER: f64 = 6.0;
+
+/// A proxy that reports costs may have sent the call somewhere dearer than the table knows.
+const PROXY_MARGIN: f64 = 2.0;
+
+/// Assumed for a name with no price, whose reply may yet give one.
+const DEAREST_MODEL: Rates =
+    Rates { input: 30.0, output: 180.0, cache_read: 0.0, cache_write: 0.0 };
+
+/// The error is for a call that the user's own budget could not count.
+pub(super) fn of(shared: &Shared, call: &Call, is_unbounded: bool) -> Result<Bound, RunError> {
+    let (plan, model, input, output) =
+        (&shared.plan, call.model(), call.most_input(), call.most_output());
+    let used = |tokens: TokenUsage| Used {
+        tokens,
+        long_cache_write: tokens.cache_write,
+        ..Used::default()
+    };
+    let fresh = used(TokenUsage { input, output, ..TokenUsage::default() });
+    let written = used(TokenUsage { cache_write: input, output, ..TokenUsage::default() });
+    let listed = plan.prices.cost(&[model], &fresh).zip(plan.prices.cost(&[model], &written));
+
+    let may_report = plan.upstream.may_report_cost(call.route, model);
+    let names_tier =
+        ["service_tier", "speed", "inference_geo"].iter().any(|name| !call.body[name].is_null());
+    let margin = if names_tier { DEAREST_TIER } else { 1.0 }
+        * if may_report && plan.upstream.spends() { PROXY_MARGIN } else { 1.0 };
+    let usd = match listed {
+        None if plan.is_budget_asked_for && !may_report => {
+            return Err(RunError::new(ErrorKind::Price, no_price(model)));
+        }
+        None if !plan.upstream.spends() || shared.record().unpriced.contains(model) => 0.0,
+        _ if is_unbounded => f64::INFINITY,
+        None => DEAREST_MODEL.cost(&fresh),
+        Some((fresh, written)) => fresh.max(written) * margin,
+    };
+    Ok(Bound { usd, tokens: if is_unbounded { f64::INFINITY } else { (input + output) as f64 } })
+}

@@ -1,0 +1,183 @@
+//! `--record`: gathers the calls, and saves them when the run ends.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use hyper::StatusCode;
+use serde_json::Value;
+
+use super::{Asked, MAX_FILE_BYTES, Recorded, Recording, VERSION};
+use crate::ConfigError;
+use crate::gateway::call::Call;
+use crate::result::{ErrorKind, RunError};
+use crate::run_folder::{RECORDING, RunFolder};
+use crate::secret::Scrubber;
+
+pub(in crate::gateway) struct Recorder {
+    path: PathBuf,
+    scrubber: Scrubber,
+    state: Mutex<State>,
+}
+
+struct State {
+    recording: Recording,
+    /// Each call, by the hash of its whole conversation.
+    by_conversation: HashMap<u64, usize>,
+    events: u64,
+    began: Option<Instant>,
+    bytes: u64,
+}
+
+/// A call that has no reply yet.
+pub(in crate::gateway) struct Entry {
+    asked: Asked,
+    place: u64,
+}
+
+impl Recorder {
+    /// Finds out now, and not after the money is spent, whether the file can be written.
+    pub(in crate::gateway) fn new(path: &Path, scrubber: Scrubber) -> Result<Self, ConfigError> {
+        let refuse = |reason| ConfigError::File { path: path.to_owned(), reason };
+        if path.metadata().is_ok_and(|it| it.len() > 0) {
+            Recording::read(path).map_err(|reason| {
+                refuse(format!("--record replaces only a recording, and {reason}"))
+            })?;
+        }
+        let path = std::path::absolute(path).map_err(|error| refuse(error.to_string()))?;
+        let nearest = path.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(&path);
+        tempfile::tempfile_in(nearest).map_err(|error| refuse(error.to_string()))?;
+        let recording =
+            Recording { cofferdam_recording: VERSION, calls: Vec::new(), tools: Vec::new() };
+        let state =
+            State { recording, by_conversation: HashMap::new(), events: 0, began: None, bytes: 0 };
+        Ok(Self { path, scrubber, state: Mutex::new(state) })
+    }
+
+    pub(in crate::gateway) fn asked(&self, call: &Call) -> Entry {
+        Entry { asked: Asked::new(call, &self.scrubber), place: self.state().next_event() }
+    }
+
+    pub(in crate::gateway) fn answered(&self, entry: Entry, status: StatusCode, mut reply: Value) {
+        let Entry { asked: Asked { api, model, tools, mut conversation }, place } = entry;
+        self.scrubber.json(&mut reply);
+        let mut hasher = DefaultHasher::new();
+        let so_far = conversation.iter().map(|item| {
+            item.hash(&mut hasher);
+            hasher.finish()
+        });
+        let so_far: Vec<_> = so_far.collect();
+
+        let state = &mut *self.state();
+        let earlier = so_far
+            .iter()
+            .enumerate()
+            .rev()
+            .find_map(|(at, hash)| Some((at + 1, *state.by_conversation.get(hash)?)));
+        let adds = conversation.split_off(earlier.map_or(0, |(length, _)| length));
+        let known_tools = state.recording.tools.iter().position(|set| *set == tools);
+        let size =
+            serde_json::to_vec_pretty(&(&adds, &reply, known_tools.is_none().then_some(&tools)))
+                .map_or(0, |it| it.len());
+        state.bytes += size as u64;
+        if state.is_full() {
+            return;
+        }
+        let sets = &mut state.recording.tools;
+        let tools = known_tools.unwrap_or_else(|| {
+            sets.push(tools);
+            sets.len() - 1
+        });
+        state
+            .by_conversation
+            .extend(so_far.last().map(|&hash| (hash, state.recording.calls.len())));
+        let (order, at_s) =
+            ([place, state.next_event()], state.began.map_or(0, |began| began.elapsed().as_secs()));
+        state.recording.calls.push(Recorded {
+            api,
+            model,
+            tools,
+            continues: earlier.map(|it| it.1),
+            adds,
+            status: status.as_u16(),
+            reply,
+            order,
+            at_s,
+        });
+    }
+
+    /// Gives a warning if the file was left as it was.
+    pub(in crate::gateway) fn save(
+        &self,
+        is_sound: bool,
+        folder: &RunFolder,
+    ) -> Result<Option<String>, RunError> {
+        let (state, path) = (self.state(), self.path.display());
+        let fault = |reason: &dyn std::fmt::Display| {
+            RunError::new(
+                ErrorKind::Host,
+                format_args!("cannot save the recording {path}: {reason}"),
+            )
+        };
+        if state.is_full() {
+            return Err(fault(&"it would be over 256 MiB"));
+        }
+        if state.recording.calls.is_empty() {
+            return Ok(Some(format!("no model call was answered, so {path} was not written")));
+        }
+        let saved = if is_sound {
+            replace(&self.path, &state.recording).map(|()| None)
+        } else {
+            Ok(Some(format!(
+                "the run was cut short, so {path} was not written; its calls are in the run folder, as {RECORDING}"
+            )))
+        };
+        // They have been paid for.
+        if !matches!(saved, Ok(None)) {
+            folder
+                .create_for_scrubbed(RECORDING)
+                .and_then(|file| write(file, &state.recording))
+                .map_err(|error| fault(&error))?;
+        }
+        saved.map_err(|error| {
+            fault(&format_args!("{error}; it is in the run folder, as {RECORDING}"))
+        })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn next_event(&mut self) -> u64 {
+        self.began.get_or_insert_with(Instant::now);
+        self.events += 1;
+        self.events
+    }
+
+    /// Half, since the file's own indentation is not counted.
+    fn is_full(&self) -> bool {
+        self.bytes > MAX_FILE_BYTES / 2
+    }
+}
+
+/// The file appears whole or not at all.
+fn replace(path: &Path, recording: &Recording) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    std::fs::create_dir_all(folder)?;
+    let file = tempfile::Builder::new()
+        .permissions(PermissionsExt::from_mode(0o666))
+        .tempfile_in(folder)?;
+    write(BufWriter::new(file.as_file()), recording)?;
+    Ok(file.persist(path).map(drop)?)
+}
+
+fn write(mut file: impl Write, recording: &Recording) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut file, recording)?;
+    file.write_all(b"\n").and_then(|()| file.flush())
+}

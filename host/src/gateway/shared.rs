@@ -1,0 +1,159 @@
+//! What all of one gateway's connections share, and what they note for the result.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use hyper::StatusCode;
+use tokio::sync::{Semaphore, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::audit::Audit;
+use super::meter::Meter;
+use super::plan::no_price;
+use super::price::Prices;
+use super::reply::{Response, refusal};
+use super::{Outcome, Plan, server};
+use crate::context::Context;
+use crate::result::{ErrorKind, GatewayReport, RefusedHost, RunError, Spending};
+use crate::run_folder::RunFolder;
+use crate::{Progress, text};
+
+/// Of each kind of note. The sandbox can cause any number, and the audit log has them all.
+const MAX_NOTES: usize = 50;
+
+pub(super) struct Shared {
+    pub(super) plan: Plan,
+    pub(super) meter: Arc<Meter>,
+    pub(super) audit: Audit,
+    pub(super) room: Arc<Semaphore>,
+    pub(super) exchanges: TaskTracker,
+    pub(super) closing: CancellationToken,
+    pub(super) stop: watch::Sender<Option<RunError>>,
+    record: Mutex<Record>,
+    context: Context,
+}
+
+/// What has happened at the gateway. An agent's own account of that is not trusted.
+#[derive(Default)]
+pub(super) struct Record {
+    has_answered: bool,
+    /// The provider's, in the latest call.
+    pub(super) fault: Option<String>,
+    warnings: Vec<String>,
+    pub(super) unpriced: BTreeSet<String>,
+    /// How often each host was refused, by its name and the flag that would allow it.
+    refused: BTreeMap<(String, String), u64>,
+}
+
+impl Record {
+    /// A run that ends while it waits for its very first answer has not tested the agent.
+    pub(super) fn asked(&mut self) {
+        if !self.has_answered {
+            self.fault.get_or_insert_with(|| "the provider never answered".into());
+        }
+    }
+
+    pub(super) fn answered(&mut self) {
+        (self.has_answered, self.fault) = (true, None);
+    }
+
+    pub(super) fn failed(&mut self, fault: &str) {
+        self.fault = Some(fault.into());
+    }
+
+    pub(super) fn refused(&mut self, host: String, flag: String) {
+        let key = (host, flag);
+        if self.refused.len() < MAX_NOTES || self.refused.contains_key(&key) {
+            *self.refused.entry(key).or_default() += 1;
+        }
+    }
+}
+
+impl Shared {
+    pub(super) fn new(plan: Plan, context: &Context, folder: Arc<RunFolder>) -> Self {
+        if plan.has_model() {
+            tokio::task::spawn_blocking(Prices::load_table);
+        }
+        Self {
+            meter: Meter::new(plan.limits),
+            plan,
+            audit: Audit::new(folder),
+            room: Arc::new(Semaphore::new(server::MAX_HELD_BYTES)),
+            exchanges: TaskTracker::new(),
+            closing: CancellationToken::new(),
+            stop: watch::Sender::default(),
+            record: Mutex::default(),
+            context: context.clone(),
+        }
+    }
+
+    pub(super) fn record(&self) -> MutexGuard<'_, Record> {
+        self.record.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn stopped(&self) -> Option<RunError> {
+        self.stop.borrow().clone()
+    }
+
+    /// Ends the run, unless something has already, and gives the refusal that tells the caller.
+    pub(super) fn stop(&self, error: RunError) -> Response {
+        let is_limit = matches!(error.kind, ErrorKind::Budget | ErrorKind::MaxTurns);
+        let response = refusal(
+            if is_limit { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::PAYMENT_REQUIRED },
+            &error.message,
+        );
+        self.audit.write(serde_json::json!({"type": "refused", "status": response.status().as_u16(), "reason": error.message}));
+        self.stop.send_modify(|stop| _ = stop.get_or_insert(error));
+        response
+    }
+
+    /// Told at once, and only once.
+    pub(super) fn warn(&self, warning: String) {
+        let (warning, mut record) = (self.plan.keys.all.text(&warning), self.record());
+        if record.warnings.len() < MAX_NOTES && !record.warnings.contains(&warning) {
+            record.warnings.push(warning.clone());
+            drop(record);
+            (self.context.on_progress)(Progress::Warning(warning));
+        }
+    }
+
+    /// A call to this model has been made, and its cost is not known.
+    pub(super) fn unpriced(&self, model: &str) {
+        if self.record().unpriced.len() < MAX_NOTES {
+            self.record().unpriced.insert(model.into());
+        }
+        if self.plan.is_budget_asked_for {
+            self.stop(RunError::new(ErrorKind::Price, no_price(model)));
+        } else if self.plan.limits.usd.is_some() && self.plan.upstream.spends() {
+            let price = text::shell_word(&format!("{model}=INPUT,OUTPUT"));
+            self.warn(format!("{model:?} has no known price, so the default budget does not count it; give one with --price {price}, or set --max-tokens"));
+        }
+    }
+
+    pub(super) fn outcome(&self) -> Outcome {
+        let (record, plan) = (self.record(), &self.plan);
+        let mut spending =
+            if plan.has_model() { self.meter.spending() } else { Spending::default() };
+        if !plan.upstream.spends() {
+            spending.cost_usd = None;
+            spending.per_model_usage.values_mut().for_each(|usage| usage.cost_usd = None);
+        }
+        let refused = record.refused.iter().map(|((host, flag), &count)| RefusedHost {
+            host: host.clone(),
+            count,
+            allow_with: flag.clone(),
+        });
+        let report = GatewayReport {
+            budget_usd: plan.limits.usd.filter(|_| plan.has_model()),
+            unpriced_models: record.unpriced.iter().cloned().collect(),
+            refused_hosts: refused.collect(),
+            replay: plan.upstream.player().map(|player| player.report()),
+        };
+        Outcome {
+            spending,
+            report,
+            warnings: record.warnings.iter().cloned().chain(self.audit.fault()).collect(),
+        }
+    }
+}

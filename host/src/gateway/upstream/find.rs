@@ -1,0 +1,189 @@
+//! Which providers the usual variables name, and which of them a call goes to.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use hyper::StatusCode;
+use serde_json::{Map, Value};
+
+use super::Unanswered;
+use super::provider::{Kind, Provider};
+use super::vertex::Vertex;
+use crate::gateway::call::{Call, OPENROUTER_SCHEME, Route};
+use crate::gateway::reply::Answer;
+use crate::gateway::{Caller, Dialect};
+use crate::http::Network;
+use crate::{ConfigError, Environment, Secret};
+
+const BEDROCK: &str = "CLAUDE_CODE_USE_BEDROCK";
+const VERTEX: &str = "CLAUDE_CODE_USE_VERTEX";
+const GOOGLE_FILE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
+
+/// A run's own variables, and the host's behind them.
+pub(crate) struct Variables<'a> {
+    pub(crate) given: &'a BTreeMap<String, Secret>,
+    pub(crate) host: &'a Environment,
+}
+
+impl Variables<'_> {
+    /// A pasted value often ends in a line break.
+    pub(super) fn get(&self, name: &str) -> Option<&str> {
+        self.first_of(&[name]).map(|(_, value)| value)
+    }
+
+    /// The first of these that the run sets, or else the first that the host does.
+    fn first_of<'n>(&self, names: &[&'n str]) -> Option<(&'n str, &str)> {
+        let given = names.iter().map(|&name| (name, self.given.get(name).map(Secret::expose)));
+        let of_host = names.iter().map(|&name| (name, self.host.get(name)));
+        given
+            .chain(of_host)
+            .find_map(|(name, value)| Some((name, value?.trim())).filter(|it| !it.1.is_empty()))
+    }
+
+    fn is_on(&self, name: &str) -> bool {
+        self.get(name).is_some_and(|value| {
+            !["0", "false", "no", "off"].contains(&value.to_lowercase().as_str())
+        })
+    }
+}
+
+/// Whether a variable says where calls go. In the sandbox it would lead a program past the gateway.
+pub(crate) fn is_for_the_gateway_alone(name: &str) -> bool {
+    let bases = [
+        "ANTHROPIC_BASE_URL",
+        "OPENAI_BASE_URL",
+        "OPENAI_API_BASE",
+        "LITELLM_BASE_URL",
+        "OPENROUTER_BASE_URL",
+    ];
+    bases.contains(&name) || name == VERTEX
+}
+
+/// The file that Vertex calls are signed from, if they are.
+pub(crate) fn credentials_file(variables: &Variables<'_>) -> Option<PathBuf> {
+    let of_gcloud =
+        || Some(variables.host.home()?.join(".config/gcloud/application_default_credentials.json"));
+    variables
+        .get(GOOGLE_FILE)
+        .map(PathBuf::from)
+        .or_else(of_gcloud)
+        .filter(|_| variables.is_on(VERTEX))
+}
+
+pub(in crate::gateway) struct Providers {
+    anthropic: Option<Provider>,
+    openai: Option<Provider>,
+    litellm: Option<Provider>,
+    openrouter: Option<Provider>,
+}
+
+impl Providers {
+    pub(in crate::gateway) fn find(
+        variables: &Variables<'_>,
+        network: &Network,
+        routing: Option<Map<String, Value>>,
+        caller: Option<&Caller<'_>>,
+    ) -> Result<Self, ConfigError> {
+        let keyed = |keys: &[&str],
+                     bases: &[&'static str],
+                     default: Option<&str>,
+                     kind: &dyn Fn(&str) -> Kind| {
+            let Some((name, key)) = variables.first_of(keys) else { return Ok(None) };
+            let Some(base) = variables.first_of(bases).or(default.map(|url| (bases[0], url)))
+            else {
+                return Ok(None);
+            };
+            Provider::new(kind(name), base, Some((name, key)), network).map(Some)
+        };
+        let anthropic = if variables.is_on(BEDROCK) {
+            Err(ConfigError::variable(
+                BEDROCK,
+                "Bedrock is reached through a LiteLLM proxy: unset it, and set LITELLM_BASE_URL and LITELLM_API_KEY",
+            ))
+        } else if variables.is_on(VERTEX) {
+            Vertex::find(variables)
+                .and_then(|(vertex, base)| {
+                    Provider::new(
+                        Kind::Vertex(Box::new(vertex)),
+                        ("ANTHROPIC_VERTEX_BASE_URL", &base),
+                        None,
+                        network,
+                    )
+                })
+                .map(Some)
+        } else {
+            // In the order in which Claude Code prefers them.
+            let keys = ["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"];
+            let kind = |name: &str| Kind::Anthropic { is_subscription: name == keys[2] };
+            keyed(&keys, &["ANTHROPIC_BASE_URL"], Some("https://api.anthropic.com"), &kind)
+        };
+        // A switch that the user's shell happens to have does not stop a run with no use for it.
+        let needs_anthropic = caller.is_some_and(|it| {
+            it.dialect == Dialect::Messages
+                && !it.model.is_some_and(|it| it.starts_with(OPENROUTER_SCHEME))
+        });
+        let is_ambient = [BEDROCK, VERTEX]
+            .iter()
+            .any(|name| variables.is_on(name) && !variables.given.contains_key(*name));
+        let providers = Self {
+            anthropic: anthropic.or_else(|error| {
+                if is_ambient && !needs_anthropic { Ok(None) } else { Err(error) }
+            })?,
+            openai: keyed(
+                &["OPENAI_API_KEY", "CODEX_API_KEY"],
+                &["OPENAI_BASE_URL", "OPENAI_API_BASE"],
+                Some("https://api.openai.com"),
+                &|_| Kind::OpenAi,
+            )?,
+            litellm: keyed(&["LITELLM_API_KEY"], &["LITELLM_BASE_URL"], None, &|_| Kind::LiteLlm)?,
+            openrouter: keyed(
+                &["OPENROUTER_API_KEY"],
+                &["OPENROUTER_BASE_URL"],
+                Some("https://openrouter.ai/api"),
+                &|_| Kind::OpenRouter(routing.clone()),
+            )?,
+        };
+        match caller.map(|it| providers.choose(Route::to(it.dialect), it.model.unwrap_or_default()))
+        {
+            Some(Err(needed)) => Err(ConfigError::MissingKey(needed)),
+            _ => Ok(providers),
+        }
+    }
+
+    /// The provider, or the variables that would name one.
+    pub(super) fn choose(&self, route: Route, model: &str) -> Result<&Provider, &'static str> {
+        let (own, needed) = match route.dialect {
+            _ if model.starts_with(OPENROUTER_SCHEME) => {
+                return self.openrouter.as_ref().ok_or("OPENROUTER_API_KEY");
+            }
+            _ if route.names_litellm => (&self.litellm, "LITELLM_BASE_URL and LITELLM_API_KEY"),
+            Dialect::Messages => (&self.anthropic, "ANTHROPIC_API_KEY"),
+            Dialect::Responses | Dialect::Chat => (&self.openai, "OPENAI_API_KEY"),
+        };
+        own.as_ref().or(self.litellm.as_ref()).ok_or(needed)
+    }
+
+    pub(super) fn serves(&self, dialect: Dialect) -> bool {
+        self.choose(Route::to(dialect), "").is_ok() || self.openrouter.is_some()
+    }
+
+    pub(super) fn has_litellm(&self) -> bool {
+        self.litellm.is_some()
+    }
+
+    pub(super) async fn ask(&self, call: Call) -> Result<Answer, Unanswered> {
+        let missing = |needed| {
+            Unanswered::Refused(
+                StatusCode::BAD_REQUEST,
+                format!("nothing answers for this model: the host lacks {needed}"),
+            )
+        };
+        self.choose(call.route, call.model()).map_err(missing)?.ask(call).await
+    }
+
+    pub(in crate::gateway) async fn try_keys(&self) -> Vec<Result<String, String>> {
+        let all =
+            [&self.anthropic, &self.openai, &self.litellm, &self.openrouter].into_iter().flatten();
+        futures_util::future::join_all(all.map(Provider::try_key)).await
+    }
+}

@@ -1,0 +1,150 @@
+//! Recording the real Claude Code, and running it again with no model.
+
+use cofferdam::result::ErrorKind;
+
+use crate::support::model::{Server, write_head};
+use crate::support::{Finished, KEY, Launch, Project};
+
+/// Two subagents work at once.
+const SCRIPT: &str = r#"
+replies:
+  - text: I'll look first.
+    tool_calls: [{name: Bash, input: {command: "cat input; date -u +%FT%TZ; cat /proc/sys/kernel/random/uuid"}}]
+  - tool_calls:
+      - {name: Agent, input: {description: Left, prompt: LEFT, run_in_background: false}}
+      - {name: Agent, input: {description: Right, prompt: RIGHT, run_in_background: false}}
+  - tool_calls: [{name: Bash, input: {command: cat left right > both}}]
+  - text: Done.
+conversations:
+  - when: LEFT
+    replies: [{tool_calls: [{name: Bash, input: {command: tr a-z A-Z < input > left}}]}, {text: Left is done.}]
+  - when: RIGHT
+    replies: [{tool_calls: [{name: Write, input: {file_path: /workspace/right, content: right}}]}, {text: Right is done.}]
+"#;
+
+fn project_with(input: &str) -> Project {
+    let project = Project::new();
+    project.write("input", input).sh("git init -q; git add .; git commit -qm $RANDOM");
+    project
+}
+
+/// The project, and the flag that replays its recording.
+fn recorded() -> (Project, String) {
+    let project = project_with("left\n");
+    project.write("../script.yaml", SCRIPT);
+    project
+        .cofferdam(&["run", "Join them", "--script=../script.yaml", "--record=../calls.json"])
+        .finish()
+        .expect(0);
+    assert_eq!(project.read("both"), "LEFT\nright");
+    let flag = format!("--replay={}", project.beside("calls.json").display());
+    (project, flag)
+}
+
+fn replay(project: &Project, flags: &[&str]) -> Finished {
+    project.cofferdam(&[&["run", "--out=../out"], flags].concat()).finish()
+}
+
+fn replays_alike(times: usize) {
+    let (_recorded, flag) = recorded();
+    for _ in 0..times {
+        let project = project_with("left\n");
+        replay(&project, &["Join them", &flag]).expect(0).said("8 turns, replayed");
+        let result = project.result();
+        let (report, added) = (result.gateway.replay.unwrap(), result.workspace.unwrap().added);
+        assert_eq!(
+            (project.read("both"), added),
+            ("LEFT\nright".into(), ["both", "left", "right"].map(String::from).into())
+        );
+        assert_eq!(
+            (report.replayed_calls, report.drift, result.spending.cost_usd),
+            (8, vec![], None)
+        );
+    }
+}
+
+#[test]
+fn claude_with_tools_and_subagents_replays_with_the_same_files() {
+    replays_alike(2);
+}
+
+#[test]
+#[ignore = "twenty runs: make test-full"]
+fn it_replays_twenty_times_out_of_twenty() {
+    replays_alike(20);
+}
+
+#[test]
+fn a_changed_tool_result_is_drift_and_a_changed_request_is_a_divergence() {
+    let ((_recorded, flag), project) = (recorded(), project_with("other\n"));
+    replay(&project, &["Join them", &flag])
+        .expect(0)
+        .said(r#"drift: a tool's result in call 1 was "left # #" and is now "other # #""#);
+    assert_eq!(project.read("both"), "OTHER\nright");
+
+    let provider = Server::greeting();
+    let cases = [
+        (
+            ["Split them", "--timeout=5m"],
+            r#"the prompt differs from that of call 0: recorded "Join them", now "Split them""#,
+        ),
+        (["Join them", "--model=claude-haiku-4-5"], "the model differs"),
+    ];
+    for (changed, said) in cases {
+        let project = project_with("left\n");
+        project
+            .cofferdam(&[&["run", "--out=../out", &flag], &changed[..]].concat())
+            .envs(provider.variables())
+            .finish()
+            .expect(3)
+            .said(said);
+        assert_eq!(
+            (project.result().error.unwrap().kind, provider.requests().len()),
+            (ErrorKind::Divergence, 0)
+        );
+    }
+}
+
+#[test]
+fn a_recording_holds_no_secret_and_replays_without_them() {
+    let (project, model) = (Project::new(), Server::running(&["env | grep -E 'API_KEY|TOKEN'"]));
+    let secret = "--env=DEPLOY_TOKEN=ghp-canary-0123456789";
+    project
+        .cofferdam(&["run", &format!("My key is {KEY}"), secret, "--record=evals/calls.json"])
+        .envs(model.variables())
+        .finish()
+        .expect(0);
+    let recording = project.read("evals/calls.json");
+    assert!(recording.contains("DEPLOY_TOKEN=[REDACTED]") && !recording.contains("canary"));
+
+    project.sh(r"sed -i '1s/^/\xef\xbb\xbf/; s/$/\r/' evals/calls.json");
+    project
+        .cofferdam(&["run", &format!("My key is {KEY}"), "--replay=evals/calls.json"])
+        .envs(model.variables())
+        .finish()
+        .expect(0);
+    assert_eq!(model.requests().len(), 2);
+}
+
+#[test]
+fn recording_replaces_nothing_but_a_recording_and_only_after_a_sound_run() {
+    let (project, _) = recorded();
+    project
+        .cofferdam(&["run", "go", "--script=../unused.yaml", "--record=input"])
+        .finish()
+        .expect(2)
+        .assert_one_line("replaces only a recording");
+
+    let before = project.read("../calls.json");
+    let model = Server::start(|_, stream| {
+        write_head(stream, "401 Unauthorized", "content-type: application/json")?;
+        std::io::Write::write_all(stream, KEY.as_bytes())
+    });
+    project
+        .cofferdam(&["run", "go", "--record=../calls.json"])
+        .envs(model.variables())
+        .finish()
+        .expect(3)
+        .said("was not written");
+    assert_eq!(project.read("../calls.json"), before);
+}
