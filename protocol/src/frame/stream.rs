@@ -59,9 +59,11 @@ impl Payload {
         }
     }
 
-    /// JSON spends six bytes on a NUL, and tar archives are full of them.
+    /// JSON spends six bytes on a NUL, and escapes a long text more slowly than base64 is made.
     pub(crate) fn as_text(bytes: &[u8]) -> Option<&str> {
-        memchr::memchr(0, bytes).is_none().then(|| str::from_utf8(bytes).ok())?
+        const MAX_TEXT_BYTES: usize = 4 << 10;
+let is_cheap = bytes.len() <= MAX_TEXT_BYTES && memchr::memchr(0, bytes).is_none();
+is_cheap.then(|| str::from_utf8(bytes).ok())?
     }
 }
 
