@@ -15,10 +15,6 @@ const DEAREST_TIER: f64 = 6.0;
 /// A proxy that reports costs may have sent the call somewhere dearer than the table knows.
 const PROXY_MARGIN: f64 = 2.0;
 
-/// Assumed for a name with no price, whose reply may yet give one.
-const DEAREST_MODEL: Rates =
-    Rates { input: 30.0, output: 180.0, cache_read: 0.0, cache_write: 0.0 };
-
 /// The error is for a call that the user's own budget could not count.
 pub(super) fn of(shared: &Shared, call: &Call, is_unbounded: bool) -> Result<Bound, RunError> {
     let (plan, model, input, output) =
@@ -37,14 +33,18 @@ pub(super) fn of(shared: &Shared, call: &Call, is_unbounded: bool) -> Result<Bou
         ["service_tier", "speed", "inference_geo"].iter().any(|name| !call.body[name].is_null());
     let margin = if names_tier { DEAREST_TIER } else { 1.0 }
         * if may_report && plan.upstream.spends() { PROXY_MARGIN } else { 1.0 };
+    let record = shared.record();
+    let is_unpriced = record.unpriced.contains(model);
+    let as_seen = record.dearness(model).filter(|_| may_report).unwrap_or(0.0)
+        * Rates::TYPICAL.cost(&written);
     let usd = match listed {
-        None if plan.is_budget_asked_for && !may_report => {
+        None if plan.is_budget_asked_for && (is_unpriced || !may_report) => {
             return Err(RunError::new(ErrorKind::Price, no_price(model)));
         }
-        None if !plan.upstream.spends() || shared.record().unpriced.contains(model) => 0.0,
+        None if !plan.upstream.spends() || is_unpriced => 0.0,
         _ if is_unbounded => f64::INFINITY,
-        None => DEAREST_MODEL.cost(&fresh),
-        Some((fresh, written)) => fresh.max(written) * margin,
+        None => Rates::DEAREST.cost(&fresh).max(as_seen),
+        Some((fresh, written)) => (fresh.max(written) * margin).max(as_seen),
     };
     Ok(Bound { usd, tokens: if is_unbounded { f64::INFINITY } else { (input + output) as f64 } })
 }

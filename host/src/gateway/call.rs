@@ -61,6 +61,8 @@ pub(super) struct Call {
     /// An object.
     pub(super) body: Value,
     pub(super) bytes: u64,
+    /// The usage is asked for on the meter's behalf, and the client does not expect its chunk.
+    pub(super) hides_usage: bool,
 }
 
 impl Call {
@@ -85,6 +87,7 @@ impl Call {
             headers: head.headers,
             body,
             bytes: bytes.len() as u64,
+            hides_usage: false,
         })
     }
 
@@ -100,7 +103,8 @@ impl Call {
     pub(super) fn ask_for_usage(&mut self) {
         if self.route.dialect == Dialect::Chat && self.is_stream() {
             let mut options = self.body["stream_options"].as_object().cloned().unwrap_or_default();
-            options.insert("include_usage".into(), json!(true));
+            self.hides_usage =
+                options.insert("include_usage".into(), json!(true)) != Some(json!(true));
             self.body["stream_options"] = options.into();
         }
     }

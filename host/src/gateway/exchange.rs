@@ -15,36 +15,30 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 
-use super::call::{Call, tokens_in};
-use super::dialect::{Step, Used};
-use super::meter::{Charge, Ticket};
+use super::call::Call;
+use super::charge::Sent;
+use super::dialect::Step;
+use super::meter::Ticket;
 use super::reply::{self, Answer, Response};
 use super::tap::{Tap, Tapped};
-use super::upstream::{Unanswered, fault};
+use super::upstream::{Unanswered, fault, fault_in_stream};
 use super::{Shared, recording};
-use crate::message::TokenUsage;
 
 /// How long a stream that nobody reads any more is followed, in the hope of its usage.
 const ABANDONED_GRACE: Duration = Duration::from_secs(2);
-
-/// How fast a model is taken to write when none of its output was seen.
-const UNSEEN_TOKENS_PER_S: u64 = 50;
 
 /// How much of an error's body is passed on.
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
 const QUEUED_CHUNKS: usize = 4;
 
-/// What is kept of a call once its body has gone.
 pub(super) struct Exchange {
     shared: Arc<Shared>,
     ticket: Option<Ticket>,
     entry: Option<recording::Entry>,
-    dialect: super::Dialect,
-    model: String,
-    request_bytes: u64,
-    most_output: u64,
-    began: Instant,
+    sent: Sent,
+    /// When the provider last sent anything.
+    heard: Instant,
 }
 
 /// Why a reply stopped before its end.
@@ -65,17 +59,16 @@ impl Exchange {
                 .map(|recorder| recorder.asked(call)),
             shared,
             ticket,
-            dialect: call.route.dialect,
-            model: call.model().into(),
-            request_bytes: call.bytes,
-            most_output: call.most_output(),
-            began: Instant::now(),
+            sent: Sent::new(call),
+            heard: Instant::now(),
         }
     }
 
     pub(super) async fn run(mut self, call: Call, respond: oneshot::Sender<Response>) {
         let shared = self.shared.clone();
-        self.note(|record| record.asked());
+        if shared.plan.upstream.spends() {
+            self.note(|record| record.asked());
+        }
         let answer = shared.closing.run_until_cancelled(shared.plan.upstream.ask(call)).await;
         let refusal = match answer {
             Some(Ok(answer)) if answer.status.is_success() => {
@@ -87,10 +80,13 @@ impl Exchange {
             Some(Err(Unanswered::Failed { reason, was_sent })) => {
                 self.note(|record| record.failed(&reason));
                 self.ticket.take_if(|_| !was_sent);
-                self.settle(None, &HeaderMap::new(), false);
+                self.settle(&Tapped::default(), None, false);
                 reply::error(StatusCode::BAD_GATEWAY, &reason)
             }
-            None => return self.settle(None, &HeaderMap::new(), true),
+            None => {
+                self.settle(&Tapped::default(), None, false);
+                return self.give_up(Value::Null);
+            }
         };
         let _ = respond.send(refusal);
     }
@@ -114,14 +110,15 @@ impl Exchange {
             None => {
                 self.note(|record| record.answered());
                 self.keep(
-                    status,
+                    Some(status),
                     serde_json::from_str(&body).unwrap_or_else(|_| body.as_str().into()),
+                    None,
                 );
             }
         }
         self.shared
             .audit
-            .write(json!({"type": "model", "model": self.model, "status": status.as_u16()}));
+            .write(json!({"type": "model", "model": self.sent.model, "status": status.as_u16()}));
         let mut response = reply::whole(status, reply::JSON, body);
         response.headers_mut().extend(self.passed_on(&answer.headers));
         if status == StatusCode::UNAUTHORIZED {
@@ -146,19 +143,20 @@ impl Exchange {
             .get(CONTENT_TYPE)
             .is_some_and(|kind| kind.as_bytes().starts_with(reply::EVENT_STREAM.as_bytes()));
         let (mut tap, mut scrubbed) = (
-            Tap::new(self.dialect, is_stream),
+            Tap::new(self.sent.dialect, is_stream, self.sent.hides_usage),
             self.shared.plan.keys.distinctive.writer(Vec::new()),
         );
         let pass = async |bytes: &mut Vec<u8>| {
             drop(sender.send(Ok(Frame::data(Bytes::from(std::mem::take(bytes))))).await)
         };
+        let mut heard = Instant::now();
         let passing = async {
             while let Some(chunk) = answer.body.next().await.transpose()? {
-                tap.push(&chunk)?;
-                let _ = scrubbed.write_all(&chunk);
+                heard = Instant::now();
+                let _ = scrubbed.write_all(&tap.push(&chunk)?);
                 pass(scrubbed.get_mut()).await;
             }
-            let _ = scrubbed.finish();
+            let _ = scrubbed.write_all(tap.rest()).and_then(|()| scrubbed.finish());
             pass(scrubbed.get_mut()).await;
             Ok::<_, String>(())
         };
@@ -168,26 +166,35 @@ impl Exchange {
             () = async { sender.closed().await; sleep(ABANDONED_GRACE).await } => Some(Cut::ByUs),
             () = self.shared.closing.cancelled() => Some(Cut::ByUs),
         };
-        drop(answer.body);
+        answer.body = stream::empty().boxed();
 
         let tapped = tap.finish();
         let fault = match (&cut, &tapped.step) {
-            (_, Step::Failed) => Some("the provider failed in the middle of a reply".into()),
+            (_, Step::Failed) => fault_in_stream(&tapped.reply["error"])
+                .map(|it| self.shared.plan.keys.any.text(&it)),
             (_, Step::Whole) | (Some(Cut::ByUs), _) => None,
             (Some(Cut::ByProvider(reason)), _) => {
                 Some(format!("the provider's reply was cut: {reason}"))
             }
             (None, _) => Some(format!(
                 "the provider's reply is not a whole {} reply; check its base URL",
-                self.dialect.api().name()
+                self.sent.dialect.api().name()
             )),
         };
         fault.iter().for_each(|fault| self.note(|record| record.failed(fault)));
-        if tapped.step == Step::Whole {
-            self.keep(answer.status, tapped.reply.clone());
-        }
         // Before the client sees the end, so that its next call meets the new total.
-        self.settle(Some(tapped), &answer.headers, fault.is_none());
+        let cost_usd = self.settle(&tapped, Some(&answer), fault.is_none());
+        self.heard = heard;
+        match tapped.step {
+            _ if fault.is_some() => {}
+            Step::Whole => self.keep(Some(answer.status), tapped.reply, cost_usd),
+            Step::Failed => self.keep(
+                Some(StatusCode::BAD_REQUEST),
+                json!({"error": tapped.reply["error"]}),
+                None,
+            ),
+            Step::More => self.give_up(tapped.reply),
+        }
         if let Some(Cut::ByProvider(reason)) = cut {
             let _ = self
                 .shared
@@ -197,58 +204,29 @@ impl Exchange {
         }
     }
 
-    fn settle(&mut self, tapped: Option<Tapped>, headers: &HeaderMap, is_turn: bool) {
-        let Some(ticket) = self.ticket.take() else { return };
-        let Tapped { reply, step, written_bytes } =
-            tapped.unwrap_or(Tapped { reply: Value::Null, step: Step::More, written_bytes: 0 });
-        let reported =
-            self.dialect.used(&reply).filter(|used| step == Step::Whole || used.tokens.total() > 0);
-        let is_estimate = reported.is_none() || step != Step::Whole;
-        let guess = TokenUsage { input: tokens_in(self.request_bytes), ..TokenUsage::default() };
-        let mut used = reported.unwrap_or(Used { tokens: guess, ..Used::default() });
-        if is_estimate {
-            let unseen = if written_bytes == 0 {
-                self.began.elapsed().as_secs() * UNSEEN_TOKENS_PER_S
-            } else {
-                0
-            };
-            used.tokens.output =
-                used.tokens.output.max(tokens_in(written_bytes).max(unseen).min(self.most_output));
-        }
-
-        // LiteLLM's reply has the alias, and its headers the model and perhaps the cost.
-        let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
-        let replied = reply["model"].as_str().filter(|model| !model.is_empty());
-        let names: Vec<_> = [header("x-litellm-model-name"), replied, Some(&self.model)]
-            .into_iter()
-            .flatten()
-            .collect();
-        let listed = self.shared.plan.prices.cost(&names, &used);
-        let said = used.cost_usd.or_else(|| header("x-litellm-response-cost")?.parse().ok());
-        // It also says 0 for a model that it has no price for.
-        let is_credible = |&cost: &f64| {
-            cost.is_finite()
-                && (cost > 0.0 || (cost == 0.0 && header("x-litellm-model-name").is_none()))
-        };
-        let cost_usd = said.filter(is_credible).filter(|_| !is_estimate).or(listed);
-
-        let model = crate::text::one_line(
-            &self.shared.plan.keys.all.text(replied.unwrap_or(&self.model)),
-            256,
-        );
+    /// Gives the cost.
+    fn settle(&mut self, tapped: &Tapped, answer: Option<&Answer>, is_turn: bool) -> Option<f64> {
+        let ticket = self.ticket.take()?;
+        let charge = self.sent.charge(&self.shared, tapped, answer);
         self.shared.audit.write(json!({
-            "type": "model", "model": model, "status": 200, "duration_s": self.began.elapsed().as_secs_f64(),
-            "token_usage": used.tokens, "cost_usd": cost_usd, "is_estimate": is_estimate,
-        }));
-        if cost_usd.is_none() {
-            self.shared.unpriced(&self.model);
-        }
-        ticket.charge(&Charge { model, tokens: used.tokens, cost_usd, is_estimate, is_turn });
+        "type": "model", "model": charge.model, "status": answer.map(|it| it.status.as_u16()), "duration_s": self.sent.began.elapsed().as_secs_f64(),
+        "token_usage": charge.tokens, "cost_usd": charge.cost_usd, "is_estimate": charge.is_estimate,
+    }));
+        ticket.charge(&charge, is_turn);
+        charge.cost_usd
     }
 
-    fn keep(&mut self, status: StatusCode, reply: Value) {
+    /// The client or the run has ended first.
+    fn give_up(&mut self, so_far: Value) {
+        if self.shared.plan.upstream.spends() {
+            self.shared.record().silence = self.heard.elapsed();
+        }
+        self.keep(None, so_far, None);
+    }
+
+    fn keep(&mut self, status: Option<StatusCode>, reply: Value, cost_usd: Option<f64>) {
         if let Some((recorder, entry)) = self.shared.plan.recorder.as_ref().zip(self.entry.take()) {
-            recorder.answered(entry, status, reply);
+            recorder.answered(entry, status, reply, cost_usd);
         }
     }
 

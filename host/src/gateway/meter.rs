@@ -33,9 +33,9 @@ pub(super) struct Charge {
     pub(super) model: String,
     pub(super) tokens: TokenUsage,
     pub(super) cost_usd: Option<f64>,
+    /// What the budget counts, which is a high guess where the cost is yet to be known.
+    pub(super) counted_usd: f64,
     pub(super) is_estimate: bool,
-    /// A reply that the provider broke off is paid for, and is no turn.
-    pub(super) is_turn: bool,
 }
 
 #[derive(Default)]
@@ -134,11 +134,12 @@ impl Meter {
 }
 
 impl Ticket {
-    pub(super) fn charge(self, charge: &Charge) {
+    /// A reply that the provider broke off is paid for, and is no turn.
+    pub(super) fn charge(self, charge: &Charge, is_turn: bool) {
         self.meter.account.send_modify(|account| {
-            account.usd += charge.cost_usd.unwrap_or(0.0);
+            account.usd += charge.counted_usd;
             account.tokens = account.tokens.saturating_add(charge.tokens.total());
-            account.turns += u64::from(charge.is_turn);
+            account.turns += u64::from(is_turn);
             let has_room =
                 account.models.len() < MAX_MODELS || account.models.contains_key(&charge.model);
             let blank = ModelUsage {
@@ -150,7 +151,7 @@ impl Ticket {
                 .models
                 .entry(if has_room { charge.model.clone() } else { "others".into() })
                 .or_insert((blank, 0));
-            *turns += u64::from(charge.is_turn);
+            *turns += u64::from(is_turn);
             *usage = ModelUsage {
                 tokens: usage.tokens + charge.tokens,
                 cost_usd: usage.cost_usd.zip(charge.cost_usd).map(|(so_far, more)| so_far + more),
@@ -180,16 +181,16 @@ mod tests {
             model: "m".into(),
             tokens: TokenUsage::default(),
             cost_usd: Some(usd),
+            counted_usd: usd,
             is_estimate: false,
-            is_turn: true,
         };
 
         let first: Vec<_> = std::iter::from_fn(ask).map(Result::unwrap).collect();
         assert_eq!(first.len(), 3);
-        first.into_iter().for_each(|ticket| ticket.charge(&cost(0.3)));
+        first.into_iter().for_each(|ticket| ticket.charge(&cost(0.3), true));
         let lone = ask().unwrap().unwrap();
         assert!(ask().is_none());
-        lone.charge(&cost(0.3));
+        lone.charge(&cost(0.3), true);
         assert_eq!(ask().unwrap().err().unwrap().kind, ErrorKind::Budget);
     }
 }

@@ -6,6 +6,7 @@
 mod audit;
 mod bound;
 mod call;
+mod charge;
 mod dialect;
 mod egress;
 mod endpoint;
@@ -32,7 +33,7 @@ use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::context::Context;
-use crate::result::{GatewayReport, RunError, Spending};
+use crate::result::{GatewayReport, RunError, Spending, Status};
 use crate::run_folder::RunFolder;
 pub(crate) use call::OPENROUTER_SCHEME;
 pub use dialect::Dialect;
@@ -110,9 +111,14 @@ impl Gateway {
         self.shared.stopped()
     }
 
-    /// How the provider failed the latest call, if it did.
-    pub(crate) fn provider_fault(&self) -> Option<String> {
+    /// How the latest call failed through no fault of the agent's, if it did.
+    pub(crate) fn fault(&self) -> Option<RunError> {
         self.shared.record().fault.clone()
+    }
+
+    /// How long the provider had sent nothing for the latest call, if that was given up.
+    pub(crate) fn silence(&self) -> Duration {
+        self.shared.record().silence.saturating_sub(CLOSING_GRACE)
     }
 
     /// Revokes the placeholder and settles the account.
@@ -130,17 +136,17 @@ impl Gateway {
         self.shared.outcome()
     }
 
-    /// Saves what `--record` asked for. A run that says nothing of its agent replaces no recording.
+    /// Saves what `--record` asked for, and gives warnings.
     pub(crate) fn save_recording(
         &self,
-        is_sound: bool,
+        status: Status,
         folder: &RunFolder,
-    ) -> Result<Option<String>, RunError> {
+    ) -> Result<Vec<String>, RunError> {
         self.shared
             .plan
             .recorder
             .as_ref()
-            .map_or(Ok(None), |recorder| recorder.save(is_sound, folder))
+            .map_or(Ok(Vec::new()), |recorder| recorder.save(status, folder))
     }
 }
 

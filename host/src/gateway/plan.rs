@@ -47,14 +47,15 @@ impl Plan {
             tokens: options.max_tokens.and_then(Limit::amount),
             turns: options.max_turns.and_then(Limit::amount),
         };
-        if limits.usd.is_some_and(|usd| !(usd > 0.0 && usd.is_finite()))
-            || limits.tokens == Some(0)
-            || limits.turns == Some(0)
+        let amounts = [
+            ("--budget", limits.usd),
+            ("--max-tokens", limits.tokens.map(|it| it as f64)),
+            ("--max-turns", limits.turns.map(|it| it as f64)),
+        ];
+        if let Some((flag, _)) =
+            amounts.into_iter().find(|it| it.1.is_some_and(|it| !(it > 0.0 && it.is_finite())))
         {
-            return Err(refuse(
-                "the limit",
-                "a budget, or a limit on tokens or turns, is above 0; none lifts it",
-            ));
+            return Err(refuse(flag, "it must be more than 0, or none for no limit"));
         }
         let network = Network::from_environment(variables.host);
         let volatile = caller.map(|caller| caller.volatile).unwrap_or_default();

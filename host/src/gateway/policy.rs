@@ -21,6 +21,10 @@ const FIELDS: &str = "audio cache_control chat_template_kwargs client_metadata c
 const CLIENT_TOOLS: &str = "apply_patch bash_ browser_toolset_ computer custom function local_shell memory_ namespace \
     text_editor_ tool_search wait_";
 
+/// The fields of a client's tool that may be objects.
+const TOOL_PARTS: &str =
+    "cache_control custom format function input_schema output_schema parameters type";
+
 /// Fields that hold the user's own data or schemas, in which no word means anything to the provider.
 const DATA: [&str; 7] = [
     "input_schema",
@@ -60,9 +64,15 @@ pub(super) fn check(call: &Call, allowed: &[String]) -> Result<Passed, String> {
         found.in_field(name, value);
     }
     let model = call.model();
-    // OpenRouter's search and presets, OpenAI's models that search, and LiteLLM's call of several at once.
-    let suffixes =
-        [(":online", "online"), ("@preset", "preset"), ("-search", "web_search"), (",", "models")];
+    // OpenRouter's search and presets, well-known models that search, and LiteLLM's call of several at once.
+    let suffixes = [
+        (":online", "online"),
+        ("@preset", "preset"),
+        ("-search", "web_search"),
+        ("sonar", "web_search"),
+        ("groq/compound", "web_search"),
+        (",", "models"),
+    ];
     found.features.extend(
         suffixes
             .iter()
@@ -139,6 +149,20 @@ impl<'a> Found<'a> {
     }
 
     fn in_tool(&mut self, tool: &'a Value) {
+        // Gemini's own tools have no type, only a field of their name.
+        let is_named = ["name", "function", "custom"].iter().any(|it| !tool[it].is_null());
+        let is_foreign = |(name, value): &(&String, &Value)| {
+            !TOOL_PARTS.split(' ').any(|known| name.eq_ignore_ascii_case(known))
+                && (value.is_object() || !is_named && tool["type"].is_null())
+        };
+        let foreign = tool.as_object().into_iter().flatten().filter(is_foreign);
+        self.features.extend(
+            foreign
+                .filter(|_| {
+                    tool["type"].as_str().is_none_or(|kind| ["function", "custom"].contains(&kind))
+                })
+                .map(|(name, _)| name.as_str()),
+        );
         let kinds = tool
             .as_object()
             .into_iter()
@@ -208,6 +232,8 @@ mod tests {
                 "url",
             ),
             (r#"{"input":[{"content":[{"type":"input_file","file_id":"f"}]}]}"#, "file_id"),
+            (r#"{"tools":[{"googleSearch":{}}]}"#, "googleSearch"),
+            (r#"{"tools":[{"type":"function","urlContext":{}}]}"#, "urlContext"),
             (r#"{"mcp_servers":[{}]}"#, "mcp_servers"),
             (r#"{"web_search_options":{}}"#, "web_search"),
             (r#"{"api_base":"https://a.test"}"#, "api_base"),

@@ -18,6 +18,9 @@ const NEWER_THAN_THE_TABLE: [(&str, Rates); 3] = [
 /// A write that lasts an hour costs twice the input, where the usual one costs 1.25 times.
 const LONG_WRITE_FACTOR: f64 = 1.6;
 
+/// Anthropic's fee for one search, with any model.
+const WEB_SEARCH_USD: f64 = 0.01;
+
 /// A model's price. As text it is `MODEL=INPUT,OUTPUT[,CACHE_READ[,CACHE_WRITE]]`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Price {
@@ -44,7 +47,8 @@ impl FromStr for Price {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const SHAPE: &str = "expected MODEL=INPUT,OUTPUT[,CACHE_READ[,CACHE_WRITE]], in US dollars for a million tokens";
-        let (model, rates) = text.rsplit_once('=').ok_or(SHAPE)?;
+        let (model, rates) =
+            text.rsplit_once('=').filter(|it| !it.0.trim().is_empty()).ok_or(SHAPE)?;
         let rate = |text: &str| {
             text.trim().trim_start_matches('$').parse().ok().filter(|it| (0.0..1e9).contains(it))
         };
@@ -62,6 +66,14 @@ impl FromStr for Price {
 }
 
 impl Rates {
+    /// Assumed for a name with no price, whose reply may yet give one.
+    pub(super) const DEAREST: Self =
+        Self { input: 30.0, output: 180.0, cache_read: 30.0, cache_write: 30.0 };
+
+    /// The usual proportions, by which one call's cost tells of another's.
+    pub(super) const TYPICAL: Self =
+        Self { input: 1.0, output: 5.0, cache_read: 0.1, cache_write: 1.25 };
+
     pub(super) fn cost(self, used: &Used) -> f64 {
         let (tokens, long) = (used.tokens, used.long_cache_write.min(used.tokens.cache_write));
         let parts = [
@@ -72,6 +84,7 @@ impl Rates {
             (long, self.cache_write * LONG_WRITE_FACTOR),
         ];
         parts.into_iter().map(|(tokens, rate)| tokens as f64 * rate).sum::<f64>() / 1e6
+            + used.web_searches as f64 * WEB_SEARCH_USD
     }
 }
 
@@ -86,21 +99,27 @@ impl Prices {
 
     /// `names` are the model's, from the most exact to the least.
     pub(super) fn cost(&self, names: &[&str], used: &Used) -> Option<f64> {
-        // Claude Code's mark for a long context is no part of the name.
-        let names = || names.iter().map(|name| name.split('[').next().unwrap_or(name));
+        let listed = || names.iter().find_map(|name| listed(plain(name), used));
+        self.own(names).map(|price| price.rates.cost(used)).or_else(listed)
+    }
+
+    pub(super) fn own(&self, names: &[&str]) -> Option<&Price> {
         let is = |name: &str, model: &str| {
-            name.trim_start_matches(OPENROUTER_SCHEME)
+            plain(name)
+                .trim_start_matches(OPENROUTER_SCHEME)
                 .eq_ignore_ascii_case(model.trim_start_matches(OPENROUTER_SCHEME))
         };
-        let own =
-            names().rev().find_map(|name| self.0.iter().rfind(|price| is(name, &price.model)));
-        own.map(|price| price.rates.cost(used))
-            .or_else(|| names().find_map(|name| listed(name, used)))
+        names.iter().rev().find_map(|name| self.0.iter().rfind(|price| is(name, &price.model)))
     }
 
     pub(super) fn knows(&self, model: &str) -> bool {
         self.cost(&[model], &Used::default()).is_some()
     }
+}
+
+/// Claude Code's mark for a long context is no part of the name.
+fn plain(name: &str) -> &str {
+    name.split('[').next().unwrap_or(name)
 }
 
 fn listed(name: &str, used: &Used) -> Option<f64> {

@@ -1,6 +1,6 @@
 //! Replies on their way to the sandbox, and the errors that the gateway gives itself.
 
-use std::io;
+use std::io::{self, Write};
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -11,6 +11,7 @@ use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use serde_json::{Value, json};
 
 use super::call::Call;
+use crate::secret::Scrubber;
 
 pub(super) type Response = hyper::Response<UnsyncBoxBody<Bytes, io::Error>>;
 
@@ -22,6 +23,8 @@ pub(super) struct Answer {
     pub(super) status: StatusCode,
     pub(super) headers: HeaderMap,
     pub(super) body: BoxStream<'static, Result<Bytes, String>>,
+    /// What it cost when it was recorded.
+    pub(super) recorded_usd: Option<f64>,
 }
 
 impl Answer {
@@ -29,12 +32,40 @@ impl Answer {
     pub(super) fn of(call: &Call, status: StatusCode, reply: Value) -> Self {
         let is_stream = call.is_stream() && status.is_success() && !call.route.is_count;
         let (kind, body) = if is_stream {
-            (EVENT_STREAM, call.route.dialect.stream(reply))
+            (EVENT_STREAM, call.route.dialect.stream(reply, true))
         } else {
             (JSON, reply.to_string())
         };
         let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(kind))]);
-        Self { status, headers, body: stream::iter([Ok(body.into())]).boxed() }
+        Self { status, headers, body: stream::iter([Ok(body.into())]).boxed(), recorded_usd: None }
+    }
+
+    /// The start of a stream, and then silence.
+    pub(super) fn unfinished(call: &Call, so_far: Value) -> Self {
+        let start = Ok(call.route.dialect.stream(so_far, false).into());
+        Self {
+            body: stream::iter([start]).chain(stream::pending()).boxed(),
+            ..Self::of(call, StatusCode::OK, Value::Null)
+        }
+    }
+
+    /// For a credential that the run's own scrubbers do not know.
+    pub(super) fn without(self, secret: &str) -> Self {
+        let scrubber = Scrubber::new([secret]);
+        let headers = self.headers.iter().filter(|(_, value)| !scrubber.is_in(value.as_bytes()));
+        let mut scrubbed = scrubber.writer(Vec::new());
+        let chunks = self.body.map(Some).chain(stream::iter([None])).map(move |chunk| {
+            let _ = match chunk.transpose()? {
+                Some(chunk) => scrubbed.write_all(&chunk),
+                None => scrubbed.finish(),
+            };
+            Ok(std::mem::take(scrubbed.get_mut()).into())
+        });
+        Self {
+            headers: headers.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            body: chunks.boxed(),
+            ..self
+        }
     }
 }
 

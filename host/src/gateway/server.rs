@@ -68,6 +68,8 @@ async fn answer(
         }
         Err(_) => return Err(refuse(StatusCode::BAD_REQUEST, "the request was cut short")),
     };
+    // A body of no stated length had room for the largest.
+    let room = room.ok().and_then(|mut room| room.split(usize::try_from(call.bytes).ok()?));
     let passed = policy::check(&call, &shared.plan.allowed_features).map_err(|feature| {
         shared.warn(format!(
             "a request for {feature:?} was refused; to allow it: --allow-provider-feature {}",
@@ -82,8 +84,12 @@ async fn answer(
 
     let mut ticket = None;
     if !route.is_count {
-        let bound =
-            bound::of(shared, &call, passed.is_unbounded).map_err(|error| shared.stop(error))?;
+        let bound = bound::of(shared, &call, passed.is_unbounded).map_err(|error| {
+            let refusal = refuse(StatusCode::BAD_REQUEST, &error.message);
+            shared.warn(error.message.clone());
+            shared.record().uncounted(error);
+            refusal
+        })?;
         ticket = Some(shared.meter.admit(bound).await.map_err(|limit| shared.stop(limit))?);
     }
     // A call that waited its turn may find that the one before it has ended the run.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use hyper::StatusCode;
 use tokio::sync::{Semaphore, watch};
@@ -38,8 +39,12 @@ pub(super) struct Shared {
 #[derive(Default)]
 pub(super) struct Record {
     has_answered: bool,
-    /// The provider's, in the latest call.
-    pub(super) fault: Option<String>,
+    /// In the latest call.
+    pub(super) fault: Option<RunError>,
+    pub(super) silence: Duration,
+    /// For each model as it is asked for, its latest cost over that at typical rates.
+    dearness: BTreeMap<String, f64>,
+    pub(super) has_used_own_price: bool,
     warnings: Vec<String>,
     pub(super) unpriced: BTreeSet<String>,
     /// How often each host was refused, by its name and the flag that would allow it.
@@ -50,16 +55,37 @@ impl Record {
     /// A run that ends while it waits for its very first answer has not tested the agent.
     pub(super) fn asked(&mut self) {
         if !self.has_answered {
-            self.fault.get_or_insert_with(|| "the provider never answered".into());
+            self.fault.get_or_insert_with(|| {
+                RunError::new(ErrorKind::Provider, "the provider never answered")
+            });
         }
     }
 
     pub(super) fn answered(&mut self) {
-        (self.has_answered, self.fault) = (true, None);
+        (self.has_answered, self.fault, self.silence) = (true, None, Duration::ZERO);
     }
 
     pub(super) fn failed(&mut self, fault: &str) {
-        self.fault = Some(fault.into());
+        self.fault = Some(RunError::new(ErrorKind::Provider, fault));
+    }
+
+    pub(super) fn priced(&mut self, model: &str, dearness: f64) {
+        if dearness.is_finite()
+            && (self.dearness.len() < MAX_NOTES || self.dearness.contains_key(model))
+        {
+            self.dearness.insert(model.into(), dearness);
+        }
+    }
+
+    pub(super) fn dearness(&self, model: &str) -> Option<f64> {
+        self.dearness.get(model).copied()
+    }
+
+    /// Beside a model that works, a stray call to another must not void the run.
+    pub(super) fn uncounted(&mut self, error: RunError) {
+        if self.dearness.is_empty() {
+            self.fault = Some(error);
+        }
     }
 
     pub(super) fn refused(&mut self, host: String, flag: String) {
@@ -122,9 +148,14 @@ impl Shared {
     pub(super) fn unpriced(&self, model: &str) {
         if self.record().unpriced.len() < MAX_NOTES {
             self.record().unpriced.insert(model.into());
+        } else if self.plan.is_budget_asked_for {
+            self.stop(RunError::new(
+                ErrorKind::Budget,
+                "too many models with no price were called",
+            ));
         }
         if self.plan.is_budget_asked_for {
-            self.stop(RunError::new(ErrorKind::Price, no_price(model)));
+            self.warn(no_price(model));
         } else if self.plan.limits.usd.is_some() && self.plan.upstream.spends() {
             let price = text::shell_word(&format!("{model}=INPUT,OUTPUT"));
             self.warn(format!("{model:?} has no known price, so the default budget does not count it; give one with --price {price}, or set --max-tokens"));
@@ -150,10 +181,21 @@ impl Shared {
             refused_hosts: refused.collect(),
             replay: plan.upstream.player().map(|player| player.report()),
         };
+        let called = spending.models_used.join(", ");
+        let has_idle_prices =
+            !plan.prices.0.is_empty() && !record.has_used_own_price && !called.is_empty();
+        let idle_prices =
+            has_idle_prices.then(|| format!("no --price applied: the calls went to {called}"));
         Outcome {
             spending,
             report,
-            warnings: record.warnings.iter().cloned().chain(self.audit.fault()).collect(),
+            warnings: record
+                .warnings
+                .iter()
+                .cloned()
+                .chain(idle_prices)
+                .chain(self.audit.fault())
+                .collect(),
         }
     }
 }

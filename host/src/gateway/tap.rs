@@ -1,8 +1,10 @@
 //! Reads a reply as it passes, streamed or not, into the whole that it comes to.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
-use super::dialect::{Dialect, Step};
+use super::dialect::{Dialect, Step, field};
 
 /// Far above any model's longest reply.
 const MAX_REPLY_BYTES: usize = 64 << 20;
@@ -10,6 +12,8 @@ const MAX_REPLY_BYTES: usize = 64 << 20;
 pub(super) struct Tap {
     dialect: Dialect,
     is_stream: bool,
+    /// Set if a chunk is to be left out, to the lines that are not.
+    kept: Option<Vec<u8>>,
     /// A stream's unfinished line, or all of another reply.
     pending: Vec<u8>,
     reply: Value,
@@ -18,6 +22,7 @@ pub(super) struct Tap {
     written_bytes: u64,
 }
 
+#[derive(Default)]
 pub(super) struct Tapped {
     pub(super) reply: Value,
     pub(super) step: Step,
@@ -25,10 +30,11 @@ pub(super) struct Tapped {
 }
 
 impl Tap {
-    pub(super) fn new(dialect: Dialect, is_stream: bool) -> Self {
+    pub(super) fn new(dialect: Dialect, is_stream: bool, hides_usage: bool) -> Self {
         Self {
             dialect,
             is_stream,
+            kept: (is_stream && hides_usage).then(Vec::new),
             pending: Vec::new(),
             reply: Value::Null,
             step: Step::More,
@@ -36,15 +42,25 @@ impl Tap {
         }
     }
 
-    pub(super) fn push(&mut self, mut bytes: &[u8]) -> Result<(), &'static str> {
+    /// Gives what the client is to get.
+    pub(super) fn push<'a>(&mut self, chunk: &'a [u8]) -> Result<Cow<'a, [u8]>, &'static str> {
+        let mut bytes = chunk;
         while let Some(end) = memchr::memchr2(b'\n', b'\r', bytes).filter(|_| self.is_stream) {
-            self.pending.extend_from_slice(&bytes[..end]);
+            self.pending.extend_from_slice(&bytes[..=end]);
             self.take_line();
             bytes = &bytes[end + 1..];
         }
         self.pending.extend_from_slice(bytes);
         let is_too_long = self.pending.len() as u64 + self.written_bytes > MAX_REPLY_BYTES as u64;
-        if is_too_long { Err("the provider's reply is over 64 MiB") } else { Ok(()) }
+        if is_too_long {
+            return Err("the provider's reply is over 64 MiB");
+        }
+        Ok(self.kept.as_mut().map_or(chunk.into(), |kept| std::mem::take(kept).into()))
+    }
+
+    /// What the client has yet to get when the reply ends.
+    pub(super) fn rest(&self) -> &[u8] {
+        if self.kept.is_some() { &self.pending } else { &[] }
     }
 
     pub(super) fn finish(mut self) -> Tapped {
@@ -61,16 +77,27 @@ impl Tap {
 
     /// All three APIs put each event's JSON on one line.
     fn take_line(&mut self) {
+        let mut is_usage = false;
         if let Some(Ok(event)) =
             self.pending.strip_prefix(b"data:").map(serde_json::from_slice::<Value>)
         {
             self.written_bytes +=
                 text_bytes(&event["delta"]) + text_bytes(&event["choices"][0]["delta"]);
+            is_usage = event["usage"].is_object()
+                && event["choices"][0].is_null()
+                && event["error"].is_null();
+            let error =
+                [&event["error"], &event["response"]["error"]].into_iter().find(|it| !it.is_null());
+            let error = error.or((event["type"] == "error").then_some(&event)).cloned();
             let step = self.dialect.api().absorb(&mut self.reply, event);
+            if let Some(error) = error.filter(|_| step == Step::Failed) {
+                *field(&mut self.reply, "error") = error;
+            }
             if self.step != Step::Failed && step != Step::More {
                 self.step = step;
             }
         }
+        self.kept.iter_mut().filter(|_| !is_usage).for_each(|kept| kept.extend(&self.pending));
         self.pending.clear();
     }
 }
@@ -95,16 +122,16 @@ mod tests {
     #[test]
     fn a_stream_reads_the_same_wherever_it_is_cut_and_with_any_line_ending() {
         let whole = json!({"id": "m", "content": [{"type": "text", "text": "héllo"}], "stop_reason": "end_turn", "stop_sequence": null, "usage": {"input_tokens": 1, "output_tokens": 2}});
-        let stream = Dialect::Messages.stream(whole.clone());
+        let stream = Dialect::Messages.stream(whole.clone(), true);
         for (ending, size) in
             ["\n", "\r\n"].into_iter().flat_map(|ending| (1..40).map(move |size| (ending, size)))
         {
-            let mut tap = Tap::new(Dialect::Messages, true);
+            let mut tap = Tap::new(Dialect::Messages, true, false);
             stream
                 .replace('\n', ending)
                 .as_bytes()
                 .chunks(size)
-                .for_each(|chunk| tap.push(chunk).unwrap());
+                .for_each(|chunk| drop(tap.push(chunk).unwrap()));
             let Tapped { reply, step, .. } = tap.finish();
             assert!(
                 step == Step::Whole

@@ -91,7 +91,7 @@ pub enum ErrorKind {
     Bridge,
     /// The model's provider refused or failed.
     Provider,
-    /// A call went to a model with no known price, which the user's budget could not count.
+    /// The user's budget could not count the agent's model, which has no known price.
     Price,
     /// A replayed run made a request that is not in its recording.
     Divergence,

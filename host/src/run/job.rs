@@ -25,7 +25,7 @@ use crate::result::{ErrorKind, RunError};
 use crate::run_folder::RunFolder;
 use crate::sandbox::{Cleanup, Sandbox};
 use crate::workspace::{self, Copied, Fetched, Settled, WorkspaceError};
-use crate::{ConfigError, Progress, RunResult, Status};
+use crate::{ConfigError, Progress, RunResult};
 
 /// A request that has passed every check.
 pub(super) struct Job {
@@ -142,9 +142,8 @@ impl Job {
 
     async fn save_recording(&mut self) {
         self.gateway.close().await;
-        let is_sound = !matches!(self.result.status, Status::Cancelled | Status::Infrastructure);
-        match self.gateway.save_recording(is_sound, &self.folder) {
-            Ok(warning) => self.result.warnings.extend(warning),
+        match self.gateway.save_recording(self.result.status, &self.folder) {
+            Ok(warnings) => self.result.warnings.extend(warnings),
             Err(error) => self.result.fail(error),
         }
     }
@@ -266,13 +265,7 @@ impl Job {
         let (limits, usage) = (sandbox.report().limits, sandbox.inspect().await?.usage);
         self.result.sandbox.iter_mut().for_each(|sandbox| sandbox.usage = usage);
         verdict::decide(
-            Evidence {
-                ending,
-                limits,
-                usage,
-                provider_fault: gateway.provider_fault(),
-                stopped: gateway.stopped(),
-            },
+            Evidence { ending, limits, usage, gateway },
             work,
             options,
             &mut self.result,

@@ -1,24 +1,28 @@
 //! Why a run that was seen to its end did not succeed. The one place where causes are ranked.
 
+use std::time::Duration;
+
 use cofferdam_protocol::{ExitStatus, Limits, Usage};
 use humantime::format_duration;
 
 use super::RunOptions;
 use super::supervise::{Ending, Stop};
 use super::work::Work;
+use crate::gateway::Gateway;
 use crate::result::{ErrorKind, RunError};
 use crate::{RunResult, text};
 
 const SIGKILL: u8 = 9;
 
-pub(super) struct Evidence {
+/// A provider that has sent nothing for this long, or for half of a time limit, is what ran it out.
+const OUTAGE: Duration = Duration::from_secs(300);
+
+pub(super) struct Evidence<'a> {
     pub(super) ending: Ending,
     pub(super) limits: Limits,
     pub(super) usage: Usage,
-    /// How the provider failed the last request, if it did.
-    pub(super) provider_fault: Option<String>,
-    /// Why the gateway ended the run, if it did.
-    pub(super) stopped: Option<RunError>,
+    /// It has been closed.
+    pub(super) gateway: &'a Gateway,
 }
 
 pub(super) fn cancelled() -> RunError {
@@ -27,13 +31,12 @@ pub(super) fn cancelled() -> RunError {
 
 /// Records how the process ended.
 pub(super) fn decide(
-    evidence: Evidence,
+    evidence: Evidence<'_>,
     work: &impl Work,
     options: &RunOptions,
     result: &mut RunResult,
 ) {
-    let Evidence { ending: Ending { exit, stop }, limits, usage, provider_fault, stopped } =
-        evidence;
+    let Evidence { ending: Ending { exit, stop }, limits, usage, gateway } = evidence;
     let kills = usage.oom_kills.unwrap_or(0);
     let limit = limits.memory_bytes.map_or("the engine's machine".into(), text::size);
     let killed = format!(
@@ -53,8 +56,10 @@ pub(super) fn decide(
     result.exit_code = Some(exit.shell_code());
     result.is_partial = out_of_memory || !matches!(stop, None | Some(Stop::Lingered));
     // Whatever the process made of the refusal, its work was cut there.
-    if let Some(error) = stopped.filter(|_| !matches!(stop, Some(Stop::Cancelled))) {
-        return result.cut_short(error);
+    if let Some(error) = gateway.stopped().filter(|_| !matches!(stop, Some(Stop::Cancelled))) {
+        // Replies that the provider broke off may be what used the budget up.
+        let fault = gateway.fault().filter(|_| error.kind == ErrorKind::Budget);
+        return result.cut_short(fault.unwrap_or(error));
     }
     let outcome = match stop {
         None if out_of_memory => Err(RunError::new(
@@ -84,8 +89,22 @@ pub(super) fn decide(
         error.kind,
         ErrorKind::Agent | ErrorKind::MissingResult | ErrorKind::Timeout | ErrorKind::IdleTimeout
     );
-    if let Some(fault) = provider_fault.filter(|_| waited_on_model) {
-        error = RunError::new(ErrorKind::Provider, fault);
+    let limit = match error.kind {
+        ErrorKind::Timeout => Some(options.time_limit()),
+        ErrorKind::IdleTimeout => options.idle_timeout,
+        _ => None,
+    };
+    let silence = Duration::from_secs(gateway.silence().as_secs());
+    let outage =
+        limit.filter(|&limit| !silence.is_zero() && silence >= OUTAGE.min(limit / 2)).map(|_| {
+            RunError::new(
+                ErrorKind::Provider,
+                format_args!("the provider sent nothing for {}", format_duration(silence)),
+            )
+        });
+    if let Some(fault) = gateway.fault().or(outage).filter(|_| waited_on_model) {
+        result.warnings.extend(limit.map(|_| error.message.clone()));
+        error = fault;
         result.is_partial = true;
     }
     result.fail(error);

@@ -62,8 +62,8 @@ impl Payload {
     /// JSON spends six bytes on a NUL, and escapes a long text more slowly than base64 is made.
     pub(crate) fn as_text(bytes: &[u8]) -> Option<&str> {
         const MAX_TEXT_BYTES: usize = 4 << 10;
-let is_cheap = bytes.len() <= MAX_TEXT_BYTES && memchr::memchr(0, bytes).is_none();
-is_cheap.then(|| str::from_utf8(bytes).ok())?
+        let is_cheap = bytes.len() <= MAX_TEXT_BYTES && memchr::memchr(0, bytes).is_none();
+        is_cheap.then(|| str::from_utf8(bytes).ok())?
     }
 }
 

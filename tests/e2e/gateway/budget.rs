@@ -118,18 +118,25 @@ fn the_users_own_budget_is_refused_for_a_model_with_no_price() {
         .expect(2)
         .assert_one_line(how);
 
-    let program = "print(post({**ASK, 'model': 'my-alias'}).status)";
-    python(&project, &["--budget=5"], program)
-        .envs(model.variables())
+    let program = "print(post(ASK).status, post({**ASK, 'model': 'my-alias'}).status)";
+    let ask = |flags| python(&project, flags, program).envs(model.variables()).finish().expect(0);
+    assert_eq!(
+        (ask(&["--budget=5"]).said(how).out().as_str(), model.requests().len()),
+        ("200 400", 1)
+    );
+    assert_eq!(ask(&["--budget=5", "--price=my-alias=1,2"]).out(), "200 200");
+}
+
+#[test]
+fn an_agent_whose_model_turns_out_to_have_no_price_has_not_been_tested() {
+    let (model, project) = (Server::running(&["true"]), Project::new());
+    let mut run =
+        project.cofferdam(&["run", "go", "--model=my-alias", "--budget=5", "--out=../out"]);
+    run.envs([("LITELLM_BASE_URL", model.url.as_str()), ("LITELLM_API_KEY", crate::support::KEY)])
         .finish()
-        .expect(125)
-        .said(how);
+        .expect(3);
     assert_eq!(
         (project.result().error.unwrap().kind, model.requests().len()),
-        (ErrorKind::Price, 0)
+        (ErrorKind::Price, 1)
     );
-    python(&project, &["--budget=5", "--price=my-alias=1,2"], program)
-        .envs(model.variables())
-        .finish()
-        .expect(0);
 }

@@ -72,6 +72,19 @@ fn the_official_clients_use_tools_with_a_script_and_with_its_recording() {
 }
 
 #[test]
+fn a_chat_stream_has_its_usage_chunk_only_if_the_client_asked() {
+    let (model, project) = (Server::greeting(), Project::new());
+    let program = r#"
+for options in None, {"include_usage": True}:
+    print(post({**ASK, "stream": True, "stream_options": options}, "/v1/chat/completions").read().count(b"data:"))"#;
+    assert_eq!(
+        python(&project, &[], program).envs(super::as_both(&model)).finish().expect(0).out(),
+        "3\n4"
+    );
+    assert_cost(&project, 0.0009);
+}
+
+#[test]
 #[ignore = "installs and starts LiteLLM: make test-full"]
 fn the_official_clients_and_claude_work_through_litellm() {
     let (model, project) = (Server::greeting(), Project::new());

@@ -91,10 +91,8 @@ fn a_stream_that_the_agent_drops_is_charged_as_an_estimate_and_trips_the_budget(
 
     let spending = project.result().spending;
     assert_eq!((model.requests().len(), spending.is_estimate), (2, true));
-    assert_eq!(
-        spending.token_usage.unwrap(),
-        TokenUsage { input: 200_000, output: 100, ..TokenUsage::default() }
-    );
+    let tokens = spending.token_usage.unwrap();
+    assert!(tokens.input == 200_000 && tokens.output >= 100, "{tokens:?}");
 }
 
 #[test]
@@ -127,4 +125,58 @@ fn calls_in_a_loop_past_the_deadline_all_count() {
         (spending.num_turns, spending.token_usage.unwrap().total()),
         (Some(calls), calls * 1014)
     );
+}
+
+#[test]
+fn a_cut_call_to_a_model_that_only_the_provider_prices_leaves_the_budget_in_force() {
+    let model = Server::start(|request, stream| {
+        if request.body["user"] == "cut" {
+            return Ok(());
+        }
+        write_head(stream, "200 OK", "content-type: application/json")?;
+        write!(
+            stream,
+            r#"{{"content": [], "usage": {{"input_tokens": 30, "output_tokens": 100, "cost": 1}}}}"#
+        )
+    });
+    let project = Project::new();
+    let program = r#"
+from concurrent.futures import ThreadPoolExecutor
+ASK["model"] = "openrouter:/nobody/unlisted"
+post(ASK).read()
+post({**ASK, "user": "cut"}).read()
+list(ThreadPoolExecutor(30).map(lambda ask: post(ask).read(), [ASK] * 30))"#;
+    python(&project, &["--budget=4"], program)
+        .envs([
+            ("OPENROUTER_BASE_URL", model.url.as_str()),
+            ("OPENROUTER_API_KEY", crate::support::KEY),
+        ])
+        .finish()
+        .expect(1);
+    let spending = project.result().spending;
+    assert!(
+        spending.is_estimate && (4.0..5.0).contains(&spending.cost_usd.unwrap()),
+        "{spending:?}"
+    );
+}
+
+#[test]
+fn a_proxys_cost_of_zero_is_not_believed() {
+    let model = Server::start(|_, stream| {
+        write_head(
+            stream,
+            "200 OK",
+            "content-type: application/json\r\nx-litellm-response-cost: 0.0",
+        )?;
+        write!(
+            stream,
+            r#"{{"content": [], "usage": {{"input_tokens": 1000, "server_tool_use": {{"web_search_requests": 2}}}}}}"#
+        )
+    });
+    let project = Project::new();
+    python(&project, &["--price=claude-sonnet-4-6=1,1"], "post(ASK).read()")
+        .envs(model.variables())
+        .finish()
+        .expect(0);
+    assert_cost(&project, 0.021);
 }

@@ -110,6 +110,19 @@ fn vertex_is_signed_on_the_host_from_a_file_that_stays_out_of_the_sandbox() {
                 .any(|it| project.read("seen").contains(it))
     );
     assert_cost(&project, 0.0012);
+
+    let echo = Server::start(|request, stream| {
+        write_head(stream, "401 No", "x: y").and(stream.write_all(request.head.as_bytes()))
+    });
+    project.sh("rm -r ../out");
+    vertex()
+        .envs([
+            ("GOOGLE_APPLICATION_CREDENTIALS", "google.json"),
+            ("ANTHROPIC_VERTEX_BASE_URL", &echo.url),
+        ])
+        .finish()
+        .expect(3);
+    project.assert_run_folder_lacks("ya29");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Recording the real Claude Code, and running it again with no model.
 
+use std::io::Write;
+
 use cofferdam::result::ErrorKind;
 
 use crate::support::model::{Server, write_head};
@@ -138,7 +140,7 @@ fn recording_replaces_nothing_but_a_recording_and_only_after_a_sound_run() {
     let before = project.read("../calls.json");
     let model = Server::start(|_, stream| {
         write_head(stream, "401 Unauthorized", "content-type: application/json")?;
-        std::io::Write::write_all(stream, KEY.as_bytes())
+        stream.write_all(KEY.as_bytes())
     });
     project
         .cofferdam(&["run", "go", "--record=../calls.json"])
@@ -146,5 +148,52 @@ fn recording_replaces_nothing_but_a_recording_and_only_after_a_sound_run() {
         .finish()
         .expect(3)
         .said("was not written");
+    project
+        .cofferdam(&[
+            "run",
+            "go",
+            "--script=../script.yaml",
+            "--max-turns=1",
+            "--record=../calls.json",
+        ])
+        .finish()
+        .expect(1)
+        .said("as recording.json");
     assert_eq!(project.read("../calls.json"), before);
+}
+
+#[test]
+fn a_dropped_stream_and_a_cost_from_a_header_replay_and_a_changed_demand_does_not() {
+    let model = Server::start(|request, stream| {
+        if request.body["stream"] == true {
+            write_head(stream, "200 OK", "content-type: text/event-stream")?;
+            writeln!(
+                stream,
+                r#"data: {{"type": "message_start", "message": {{"id": "m", "content": []}}}}"#
+            )?;
+            return std::io::copy(stream, &mut std::io::sink()).map(drop);
+        }
+        write_head(
+            stream,
+            "200 OK",
+            "content-type: application/json\r\nx-litellm-response-cost: 1",
+        )?;
+        write!(stream, r#"{{"content": [], "usage": {{"input_tokens": 10000}}}}"#)
+    });
+    let program = r#"
+ASK["model"] = "my-alias"
+post({**ASK, "stream": True, "system": "Dropped."}).readline()
+print(*(post({**ASK, "tool_choice": os.environ.get("CHOICE")}).status for _ in range(3)))"#;
+    let project = Project::new();
+    let run = |flags: &[&str]| {
+        super::python(&project, &[flags, &["--budget=1.9"]].concat(), program)
+            .envs([("LITELLM_BASE_URL", model.url.as_str()), ("LITELLM_API_KEY", KEY)])
+            .finish()
+    };
+    for flag in ["--record=../calls.json", "--replay=../calls.json"] {
+        assert_eq!(run(&[flag]).expect(1).out(), "200 200 429");
+    }
+    run(&["--replay=../calls.json", "--env=CHOICE=none"])
+        .expect(125)
+        .said("the list of tools differs");
 }

@@ -102,3 +102,36 @@ fn a_timeout_before_the_providers_first_answer_is_not_the_agents() {
     let finished = project.cofferdam(&arguments).envs(model.variables()).finish().expect(3);
     assert!(finished.err().ends_with("the provider never answered"), "{}", finished.err());
 }
+
+#[test]
+fn a_later_outage_is_the_providers_and_an_error_about_the_request_is_not() {
+    let model = Server::start(|request, stream| match request.body["user"].as_str() {
+        Some("stall") => std::io::copy(stream, &mut std::io::sink()).map(drop),
+        Some(code) => {
+            write_head(stream, "200 OK", "content-type: text/event-stream")?;
+            writeln!(
+                stream,
+                r#"data: {{"type": "response.failed", "response": {{"error": {{"code": "{code}", "message": "Why."}}}}}}"#
+            )
+        }
+        None => crate::support::greeting::write(request, stream),
+    });
+    let cases = [
+        ("stall", 3, "the provider sent nothing for"),
+        ("server_error", 3, "in the middle of a reply: Why."),
+        ("context_length_exceeded", 1, "gave no result"),
+    ];
+    for (user, code, said) in cases {
+        let script = format!(
+            "exec python3 - <<'END'{PRELUDE}post(ASK).read()\npost({{**ASK, 'user': '{user}'}}, '/v1/responses').read()\nEND"
+        );
+        let arguments =
+            ["run", "--timeout=6s", "--image", crate::support::docker::fake_agent_image(), &script];
+        Project::new()
+            .cofferdam(&arguments)
+            .envs(super::as_both(&model))
+            .finish()
+            .expect(code)
+            .said(said);
+    }
+}

@@ -112,15 +112,28 @@ impl Api for Messages {
     }
 
     fn tokens(&self, usage: &Value) -> Option<Used> {
+        usage["input_tokens"].as_u64()?;
+        // The top level leaves out a compaction.
+        let parts = usage["iterations"]
+            .as_array()
+            .filter(|it| !it.is_empty())
+            .map_or(std::slice::from_ref(usage), Vec::as_slice);
+        let sum = |pointer| {
+            let parts = parts
+                .iter()
+                .filter_map(|part| part.pointer(pointer)?.as_u64())
+                .fold(0, u64::saturating_add);
+            parts.max(usage.pointer(pointer).map_or(0, count))
+        };
         let tokens = TokenUsage {
-            input: usage["input_tokens"].as_u64()?,
-            output: count(&usage["output_tokens"]),
-            cache_read: count(&usage["cache_read_input_tokens"]),
-            cache_write: count(&usage["cache_creation_input_tokens"]),
+            input: sum("/input_tokens"),
+            output: sum("/output_tokens"),
+            cache_read: sum("/cache_read_input_tokens"),
+            cache_write: sum("/cache_creation_input_tokens"),
         };
         Some(Used {
             tokens,
-            long_cache_write: count(&usage["cache_creation"]["ephemeral_1h_input_tokens"]),
+            long_cache_write: sum("/cache_creation/ephemeral_1h_input_tokens"),
             web_searches: count(&usage["server_tool_use"]["web_search_requests"]),
             ..Used::default()
         })

@@ -63,8 +63,9 @@ pub(super) struct Said<'a> {
 }
 
 /// What one event of a stream means.
-#[derive(PartialEq, Eq)]
+#[derive(Default, PartialEq, Eq)]
 pub(super) enum Step {
+    #[default]
     More,
     Whole,
     Failed,
@@ -119,14 +120,19 @@ impl Dialect {
         Some(Used { tier, cost_usd, ..self.api().tokens(usage)? })
     }
 
-    /// A whole reply as the text of its stream.
-    pub(super) fn stream(self, reply: Value) -> String {
-        let event = |event: Value| match event["type"].as_str() {
+    /// A reply as the text of its stream. One that was given up stops short of its end.
+    pub(super) fn stream(self, reply: Value, is_whole: bool) -> String {
+        let (api, mut folded) = (self.api(), Value::Null);
+        let events = api
+            .events(reply)
+            .into_iter()
+            .take_while(|event| is_whole || api.absorb(&mut folded, event.clone()) == Step::More);
+        let framed = |event: Value| match event["type"].as_str() {
             Some(name) => format!("event: {name}\ndata: {event}\n\n"),
             None => format!("data: {event}\n\n"),
         };
-        let ending = (self == Self::Chat).then(|| "data: [DONE]\n\n".to_owned());
-        self.api().events(reply).into_iter().map(event).chain(ending).collect()
+        let ending = (self == Self::Chat && is_whole).then(|| "data: [DONE]\n\n".to_owned());
+        events.map(framed).chain(ending).collect()
     }
 }
 
@@ -187,7 +193,7 @@ fn inclusive(input: &Value, output: &Value, details: &Value) -> Option<Used> {
 }
 
 /// The field of an object, made if it is missing. Whatever else is there is replaced by an object.
-fn field<'a>(value: &'a mut Value, name: &str) -> &'a mut Value {
+pub(super) fn field<'a>(value: &'a mut Value, name: &str) -> &'a mut Value {
     if !value.is_object() {
         *value = Value::Object(Map::new());
     }
@@ -272,6 +278,14 @@ mod tests {
                 TokenUsage { input: 5, output: 9, cache_read: 1000, cache_write: 20 }
             );
         }
+    }
+
+    #[test]
+    fn a_compaction_counts() {
+        let part =
+            |input: u64, output: u64| json!({"input_tokens": input, "output_tokens": output});
+        let usage = json!({"input_tokens": 2, "output_tokens": 1, "iterations": [part(180, 35), part(2, 1)]});
+        assert_eq!(Dialect::Messages.used(&json!({"usage": usage})).unwrap().tokens.total(), 218);
     }
 
     #[test]

@@ -99,7 +99,12 @@ impl Dialer {
                 .parse::<Uri>();
             let proxy = uri.ok().and_then(|uri| self.proxies.intercept(&uri));
             match (self.resolve(host, port).await, proxy) {
-                // Behind a proxy, this machine may know no outside name.
+                // Behind a proxy, this machine may know no outside name. `*` vouches for none.
+                (Err(unknown @ Failure::Unreachable(_)), _)
+                    if !self.allowlist.names(host, port) =>
+                {
+                    Err(unknown)
+                }
                 (Ok(_) | Err(Failure::Unreachable(_)), Some(proxy)) => {
                     through(&proxy, format!("{host}:{port}"), is_plain_http)
                         .await

@@ -134,6 +134,10 @@ impl Proxy {
     }
 
     async fn open(&self, request: &Request<Incoming>) -> Result<Connection, (StatusCode, String)> {
+        // This machine's proxy could echo its own password.
+        if request.method().as_str().eq_ignore_ascii_case("TRACE") {
+            return Err((StatusCode::METHOD_NOT_ALLOWED, "TRACE is not passed on".into()));
+        }
         let (uri, is_plain_http) = (request.uri(), request.method() != Method::CONNECT);
         let port = if is_plain_http {
             (uri.scheme_str() == Some("http")).then(|| uri.port_u16().unwrap_or(80))

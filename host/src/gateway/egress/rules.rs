@@ -69,7 +69,13 @@ impl FromStr for AllowedHost {
                 })?,
         };
         let is_list = !text.trim().starts_with('@') && hosts.contains(' ');
-        let rules = hosts.split(' ').map(Rule::parse).collect::<Option<_>>().filter(|_| !is_list);
+        let rules =
+            hosts.split(' ').map(Rule::parse).collect::<Option<Vec<_>>>().filter(|_| !is_list);
+        let is_vague =
+            |rule: &Rule| rule.loopback().is_some() && !matches!(rule.ports, Ports::One(_));
+        if rules.iter().flatten().any(is_vague) {
+            return Err("name each port of this machine, as in localhost:8080".into());
+        }
         rules.map(Self).ok_or(
             "expected one HOST, HOST:PORT, HOST:*, *.SUFFIX or @PRESET, with no scheme or path"
                 .into(),
@@ -93,6 +99,12 @@ impl Rule {
             _ => Hosts::One(Host::parse(host)?),
         };
         Some(Self { hosts, ports })
+    }
+
+    /// Its host, if that is one that clients keep from a proxy.
+    fn loopback(&self) -> Option<&Host> {
+        let Hosts::One(host) = &self.hosts else { return None };
+        (host.is_localhost() || *host == Host::Address(Ipv4Addr::LOCALHOST.into())).then_some(host)
     }
 
     fn has_port(&self, port: u16) -> bool {
@@ -148,11 +160,15 @@ impl Allowlist {
     }
 
     pub(super) fn has_host(&self, host: &Host, port: u16) -> bool {
+        self.names(host, port) || self.on(port).any(|hosts| *hosts == Hosts::AllPublic)
+    }
+
+    /// By its name or its suffix.
+    pub(super) fn names(&self, host: &Host, port: u16) -> bool {
         self.on(port).any(|hosts| match (hosts, host) {
             (Hosts::One(named), _) => named == host,
             (Hosts::Below(suffix), Host::Name(name)) => name.ends_with(suffix),
-            (Hosts::Below(_), Host::Address(_)) => false,
-            (Hosts::AllPublic, _) => true,
+            _ => false,
         })
     }
 
@@ -165,12 +181,8 @@ impl Allowlist {
 
     /// The ports of this machine's loopback that are named one by one.
     pub(super) fn loopback_ports(&self) -> std::collections::BTreeMap<u16, Host> {
-        let named = self.0.iter().filter_map(|rule| match (&rule.hosts, rule.ports) {
-            (Hosts::One(host), Ports::One(port))
-                if host.is_localhost() || *host == Host::Address(Ipv4Addr::LOCALHOST.into()) =>
-            {
-                Some((port, host.clone()))
-            }
+        let named = self.0.iter().filter_map(|rule| match rule.ports {
+            Ports::One(port) => Some((port, rule.loopback()?.clone())),
             _ => None,
         });
         named.collect()
@@ -262,6 +274,7 @@ mod tests {
             "",
             "@nope",
             "10.0.0.0/8",
+            "localhost:*",
         ] {
             assert!(text.parse::<AllowedHost>().is_err(), "{text}");
         }
@@ -276,7 +289,7 @@ mod tests {
                 panic!("{text}")
             }
         };
-        let (wide, exact) = (list(&["*"]), list(&["10.1.2.3", "localhost"]));
+        let (wide, exact) = (list(&["*"]), list(&["10.1.2.3", "localhost:443"]));
         let special = "127.0.0.1 0x7f.1 2130706433 0.0.0.0 10.1.2.3 100.100.100.200 169.254.169.254 172.31.0.1 192.168.0.1 224.0.0.1 \
             :: ::1 ::ffff:169.254.169.254 ::127.0.0.1 64:ff9b::a00:1 2002:a00:1:: fd00:ec2::254 fe80::1 ff02::1";
         for text in special.split(' ') {

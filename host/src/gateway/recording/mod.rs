@@ -11,7 +11,7 @@ use std::fs::File;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::call::Call;
 use super::dialect::{Dialect, Item, items};
@@ -23,6 +23,16 @@ pub(super) use recorder::{Entry, Recorder};
 
 const VERSION: u32 = 1;
 const MAX_FILE_BYTES: u64 = 512 << 20;
+
+/// Where a request demands a tool or a form of reply. These are kept with its tools.
+const DEMANDS: [&str; 6] = [
+    "/tool_choice",
+    "/function_call",
+    "/response_format",
+    "/text/format",
+    "/output_format",
+    "/output_config/format",
+];
 
 #[derive(Serialize, Deserialize)]
 struct Recording {
@@ -42,8 +52,11 @@ struct Recorded {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     continues: Option<usize>,
     adds: Vec<Item>,
-    status: u16,
+    /// `None` if the client or the run gave the call up, and then the reply is what had come.
+    status: Option<u16>,
     reply: Value,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cost_usd: Option<f64>,
     /// The places of its request and its reply, among those of all calls.
     order: [u64; 2],
     /// When its reply was whole, in seconds from the first request.
@@ -60,7 +73,15 @@ struct Asked {
 
 impl Asked {
     fn new(call: &Call, scrubber: &Scrubber) -> Self {
-        let mut tools: Vec<_> = items(&call.body["tools"]).cloned().collect();
+        let mut tools: Vec<_> =
+            items(&call.body["tools"]).chain(items(&call.body["functions"])).cloned().collect();
+        let demands = DEMANDS.into_iter().filter_map(|name| Some((name, call.body.pointer(name)?)));
+        let is_set = |(_, value): &(_, &Value)| {
+            !value.is_null() && **value != "auto" && value["type"] != "auto"
+        };
+        tools.extend(
+            demands.filter(is_set).map(|(name, value)| json!({"name": name, "value": value})),
+        );
         for tool in &mut tools {
             tool.as_object_mut().map(|fields| fields.shift_remove("cache_control"));
             scrubber.json(tool);
@@ -93,12 +114,13 @@ impl Recording {
         let recording: Self = serde_json::from_str(text).map_err(broken)?;
         let is_broken = |(number, call): &(usize, &Recorded)| {
             call.tools >= recording.tools.len()
+                || (call.status == Some(200) && !call.api.api().is_reply(&call.reply))
                 || call.continues.is_some_and(|earlier| earlier >= *number)
-                || !(200..600).contains(&call.status)
+                || call.status.is_some_and(|status| !(200..600).contains(&status))
         };
         match recording.calls.iter().enumerate().find(is_broken) {
             Some((number, _)) => {
-                Err(format!("call {number} has a wrong `tools`, `continues` or `status`"))
+                Err(format!("call {number} has a wrong `tools`, `continues`, `status` or `reply`"))
             }
             None => Ok(recording),
         }

@@ -32,6 +32,8 @@ pub(in crate::gateway) struct Player {
     scrubber: Scrubber,
     /// The calls with each key, in order.
     by_key: HashMap<[u128; 2], Vec<usize>>,
+    /// For each call, the first of its conversation.
+    roots: Vec<usize>,
     began: OnceLock<Instant>,
     state: watch::Sender<State>,
 }
@@ -75,6 +77,10 @@ impl Player {
             ends.push((end, has_begun));
             by_key.entry([head, end]).or_default().push(number);
         }
+        let mut roots = Vec::new();
+        for (number, call) in recording.calls.iter().enumerate() {
+            roots.push(call.continues.map_or(number, |earlier| roots[earlier]));
+        }
         by_key
             .values_mut()
             .for_each(|calls| calls.sort_by_key(|&number| recording.calls[number].order));
@@ -88,6 +94,7 @@ impl Player {
             matcher,
             scrubber,
             by_key,
+            roots,
             began: OnceLock::new(),
             state: watch::Sender::new(state),
         })
@@ -117,24 +124,32 @@ impl Player {
         });
         let number = found.ok_or_else(|| self.divergence(&parts.concat(), alike.is_some()))?;
 
-        self.await_turn(number, began).await;
-        self.state.send_modify(|state| state.done[number][1] = true);
         let recorded = &self.recording.calls[number];
-        Ok(Answer::of(
-            call,
-            StatusCode::from_u16(recorded.status).unwrap_or_default(),
-            recorded.reply.clone(),
-        ))
+        if recorded.status.is_some() {
+            self.await_turn(number, began).await;
+        }
+        self.state.send_modify(|state| state.done[number][1] = true);
+        let reply = recorded.reply.clone();
+        Ok(match recorded.status.and_then(|status| StatusCode::from_u16(status).ok()) {
+            Some(status) => {
+                Answer { recorded_usd: recorded.cost_usd, ..Answer::of(call, status, reply) }
+            }
+            None if reply.is_null() => std::future::pending().await,
+            None => Answer::unfinished(call, reply),
+        })
     }
 
     /// What an agent does next can depend on which subagent finished first, so replies keep their order.
     async fn await_turn(&self, number: usize, began: Instant) {
         let (calls, this) = (&self.recording.calls, &self.recording.calls[number]);
         let is_due = |state: &State| {
-            let events = calls
-                .iter()
-                .zip(&state.done)
-                .flat_map(|(call, done)| call.order.into_iter().zip(*done));
+            // A conversation that was over by then, and has not begun now, has been skipped.
+            let matters = |&other: &usize| {
+                state.done[self.roots[other]][0] || calls[other].order[1] > this.order[0]
+            };
+            let events = (0..calls.len())
+                .filter(matters)
+                .flat_map(|other| calls[other].order.into_iter().zip(state.done[other]));
             events.into_iter().all(|(place, is_done)| {
                 is_done || !(state.given_up_to..this.order[1]).contains(&place)
             })
@@ -203,8 +218,8 @@ impl Player {
         let place = match candidates.min_by_key(distance) {
             _ if was_used_up => "this request was made more often than it was recorded".into(),
             None => format!(
-                "all {} recorded calls have been made, and here is another",
-                state.done.len()
+                "it has no call after the {} that were made",
+                state.done.iter().filter(|it| it[0]).count()
             ),
             Some((number, recorded)) => {
                 let same = recorded.iter().zip(parts).take_while(|(a, b)| a == b).count();

@@ -14,12 +14,13 @@ use serde_json::Value;
 use super::{Asked, MAX_FILE_BYTES, Recorded, Recording, VERSION};
 use crate::ConfigError;
 use crate::gateway::call::Call;
-use crate::result::{ErrorKind, RunError};
+use crate::result::{ErrorKind, RunError, Status};
 use crate::run_folder::{RECORDING, RunFolder};
 use crate::secret::Scrubber;
 
 pub(in crate::gateway) struct Recorder {
     path: PathBuf,
+    replaces: bool,
     scrubber: Scrubber,
     state: Mutex<State>,
 }
@@ -31,6 +32,8 @@ struct State {
     events: u64,
     began: Option<Instant>,
     bytes: u64,
+    asked: usize,
+    has_scrubbed_a_reply: bool,
 }
 
 /// A call that has no reply yet.
@@ -43,7 +46,11 @@ impl Recorder {
     /// Finds out now, and not after the money is spent, whether the file can be written.
     pub(in crate::gateway) fn new(path: &Path, scrubber: Scrubber) -> Result<Self, ConfigError> {
         let refuse = |reason| ConfigError::File { path: path.to_owned(), reason };
-        if path.metadata().is_ok_and(|it| it.len() > 0) {
+        if path.is_dir() {
+            return Err(refuse("it is a folder, and --record takes a file".into()));
+        }
+        let replaces = path.metadata().is_ok_and(|it| it.len() > 0);
+        if replaces {
             Recording::read(path).map_err(|reason| {
                 refuse(format!("--record replaces only a recording, and {reason}"))
             })?;
@@ -53,17 +60,33 @@ impl Recorder {
         tempfile::tempfile_in(nearest).map_err(|error| refuse(error.to_string()))?;
         let recording =
             Recording { cofferdam_recording: VERSION, calls: Vec::new(), tools: Vec::new() };
-        let state =
-            State { recording, by_conversation: HashMap::new(), events: 0, began: None, bytes: 0 };
-        Ok(Self { path, scrubber, state: Mutex::new(state) })
+        let state = State {
+            recording,
+            by_conversation: HashMap::new(),
+            events: 0,
+            began: None,
+            bytes: 0,
+            asked: 0,
+            has_scrubbed_a_reply: false,
+        };
+        Ok(Self { path, replaces, scrubber, state: Mutex::new(state) })
     }
 
     pub(in crate::gateway) fn asked(&self, call: &Call) -> Entry {
-        Entry { asked: Asked::new(call, &self.scrubber), place: self.state().next_event() }
+        let (asked, mut state) = (Asked::new(call, &self.scrubber), self.state());
+        state.asked += 1;
+        Entry { asked, place: state.next_event() }
     }
 
-    pub(in crate::gateway) fn answered(&self, entry: Entry, status: StatusCode, mut reply: Value) {
+    pub(in crate::gateway) fn answered(
+        &self,
+        entry: Entry,
+        status: Option<StatusCode>,
+        mut reply: Value,
+        cost_usd: Option<f64>,
+    ) {
         let Entry { asked: Asked { api, model, tools, mut conversation }, place } = entry;
+        let has_secret = self.scrubber.is_in(reply.to_string().as_bytes());
         self.scrubber.json(&mut reply);
         let mut hasher = DefaultHasher::new();
         let so_far = conversation.iter().map(|item| {
@@ -73,6 +96,7 @@ impl Recorder {
         let so_far: Vec<_> = so_far.collect();
 
         let state = &mut *self.state();
+        state.has_scrubbed_a_reply |= has_secret;
         let earlier = so_far
             .iter()
             .enumerate()
@@ -103,19 +127,20 @@ impl Recorder {
             tools,
             continues: earlier.map(|it| it.1),
             adds,
-            status: status.as_u16(),
+            status: status.map(|it| it.as_u16()),
+            cost_usd,
             reply,
             order,
             at_s,
         });
     }
 
-    /// Gives a warning if the file was left as it was.
+    /// Gives warnings.
     pub(in crate::gateway) fn save(
         &self,
-        is_sound: bool,
+        status: Status,
         folder: &RunFolder,
-    ) -> Result<Option<String>, RunError> {
+    ) -> Result<Vec<String>, RunError> {
         let (state, path) = (self.state(), self.path.display());
         let fault = |reason: &dyn std::fmt::Display| {
             RunError::new(
@@ -126,26 +151,43 @@ impl Recorder {
         if state.is_full() {
             return Err(fault(&"it would be over 256 MiB"));
         }
-        if state.recording.calls.is_empty() {
-            return Ok(Some(format!("no model call was answered, so {path} was not written")));
+        if state.recording.calls.iter().all(|call| call.status.is_none_or(|status| status >= 300)) {
+            return Ok(vec![format!("no model call was answered, so {path} was not written")]);
         }
-        let saved = if is_sound {
-            replace(&self.path, &state.recording).map(|()| None)
-        } else {
-            Ok(Some(format!(
-                "the run was cut short, so {path} was not written; its calls are in the run folder, as {RECORDING}"
-            )))
-        };
         // They have been paid for.
-        if !matches!(saved, Ok(None)) {
+        let keep = || {
             folder
                 .create_for_scrubbed(RECORDING)
                 .and_then(|file| write(file, &state.recording))
-                .map_err(|error| fault(&error))?;
+                .map_err(|error| fault(&error))
+        };
+        if matches!(status, Status::Cancelled | Status::Infrastructure)
+            || (self.replaces && status != Status::Success)
+        {
+            keep()?;
+            return Ok(vec![format!(
+                "the run ended as {status}, so {path} was not written; its calls are in the run folder, as {RECORDING}"
+            )]);
         }
-        saved.map_err(|error| {
-            fault(&format_args!("{error}; it is in the run folder, as {RECORDING}"))
-        })
+        if let Err(error) = replace(&self.path, &state.recording) {
+            keep()?;
+            return Err(fault(&format_args!("{error}; it is in the run folder, as {RECORDING}")));
+        }
+        let caveats = [
+            (
+                state.asked > state.recording.calls.len(),
+                "lacks the calls that the provider failed, so it replays only if they were tried again",
+            ),
+            (
+                state.has_scrubbed_a_reply,
+                "has [REDACTED] for a secret that the model wrote, and a replay will use that text",
+            ),
+        ];
+        Ok(caveats
+            .into_iter()
+            .filter(|it| it.0)
+            .map(|(_, caveat)| format!("{path} {caveat}"))
+            .collect())
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

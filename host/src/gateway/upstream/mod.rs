@@ -107,3 +107,16 @@ pub(super) fn fault(status: StatusCode, body: &str) -> Option<String> {
     };
     Some(format!("the provider answered {}: {said}{advice}", status.as_u16()))
 }
+
+/// As [`fault`], for an error in the middle of a stream.
+pub(super) fn fault_in_stream(error: &serde_json::Value) -> Option<String> {
+    let is_about_request = |word: &str| {
+        word.starts_with("invalid_")
+            || word.ends_with("_policy")
+            || matches!(word, "context_length_exceeded" | "content_filter")
+    };
+    let said = text::one_line(error["message"].as_str().unwrap_or("it gave no reason"), 300);
+    let mut words = [&error["code"], &error["type"]].into_iter().filter_map(|it| it.as_str());
+    (!words.any(is_about_request))
+        .then(|| format!("the provider failed in the middle of a reply: {said}"))
+}

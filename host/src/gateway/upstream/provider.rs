@@ -140,6 +140,8 @@ impl Provider {
         if call.is_beta && call.route.dialect == Dialect::Messages {
             url.query_pairs_mut().append_pair("beta", "true");
         }
+        let minted =
+            headers.get(AUTHORIZATION).filter(|_| matches!(self.kind, Kind::Vertex(_))).cloned();
         let request = client
             .post(url)
             .headers(headers)
@@ -154,7 +156,11 @@ impl Provider {
         let chunks = stream::try_unfold(response, async |mut response| {
             Ok(response.chunk().await.map_err(http::describe)?.map(|chunk| (chunk, response)))
         });
-        Ok(Answer { status, headers, body: chunks.boxed() })
+        let answer = Answer { status, headers, body: chunks.boxed(), recorded_usd: None };
+        Ok(match minted.as_ref().and_then(|it| it.to_str().ok()?.strip_prefix("Bearer ")) {
+            Some(token) => answer.without(token),
+            None => answer,
+        })
     }
 
     /// Asks for something that is free. Says how that went, or what to fix.
