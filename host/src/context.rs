@@ -111,3 +111,15 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
         Err(Err(_)) => std::future::pending().await,
     }
 }
+
+/// Runs work on a thread and a runtime of its own, where neither a dropped future nor a runtime
+/// that is shutting down can cut it short.
+pub(crate) fn detached(
+    work: impl AsyncFnOnce() + Send + 'static,
+) -> io::Result<std::thread::JoinHandle<()>> {
+    std::thread::Builder::new().spawn(move || {
+        if let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() {
+            runtime.block_on(work());
+        }
+    })
+}

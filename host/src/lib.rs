@@ -4,12 +4,12 @@
 //! [`RunResult`]. The container has no network and never sees the model key.
 //!
 //! ```no_run
-//! use cofferdam::agent::{ClaudeCode, Task};
+//! use cofferdam::agent::ClaudeCode;
 //! use cofferdam::{Environment, RunOptions, Runner};
 //!
 //! # async fn example() -> Result<(), cofferdam::ConfigError> {
 //! let runner = Runner::new(Environment::capture());
-//! let mut run = runner.run(&ClaudeCode, &Task::new("Fix the failing test"), RunOptions::default())?;
+//! let mut run = runner.run(&ClaudeCode, "Fix the failing test", RunOptions::default())?;
 //! while let Some(message) = run.next().await {
 //!     if let Some(line) = message.line() {
 //!         println!("{line}");
@@ -21,6 +21,7 @@
 //! ```
 
 pub mod agent;
+pub mod cli;
 pub mod message;
 pub mod package;
 pub mod result;

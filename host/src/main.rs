@@ -1,7 +1,5 @@
 //! The `cofferdam` command.
 
-mod cli;
-
 fn main() -> std::process::ExitCode {
-    cli::main().into()
+    cofferdam::cli::main(&[])
 }

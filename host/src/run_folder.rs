@@ -19,6 +19,7 @@ pub(crate) const STDERR: &str = "stderr.log";
 pub(crate) const SETUP_LOG: &str = "setup.log";
 pub(crate) const AUDIT_LOG: &str = "audit.jsonl";
 pub(crate) const RECORDING: &str = "recording.json";
+pub(crate) const SUBAGENTS: &str = "subagents";
 pub(crate) const PATCH: &str = "changes.patch";
 
 pub(crate) type ScrubbedFile = Scrubbed<BufWriter<File>>;

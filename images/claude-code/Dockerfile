@@ -1,9 +1,9 @@
-# The base with Claude Code. The build context holds one file: `claude`, from its npm package.
+# The base with Claude Code. The build context holds `agent/claude`, from its npm package.
 # Claude Code is proprietary, so check its terms before you share this image.
 ARG BASE
 FROM ${BASE}
 
-COPY claude /opt/cofferdam/agents/claude-code/claude
+COPY agent /opt/cofferdam/agents/claude-code
 
 ARG VERSION
 LABEL cofferdam.agent.claude-code=${VERSION}

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cofferdam::agent::{Agent, ClaudeCode, Endpoint, Launch, Session, Task};
-use cofferdam::package::Package;
+use cofferdam::agent::{
+    Abilities, Agent, Brief, ClaudeCode, Endpoint, Feature, Launch, ModelAccess, Session,
+};
 use cofferdam::protocol::Spawn;
 use cofferdam::result::{AgentReport, ErrorKind, RunError};
 use cofferdam::sandbox::SandboxOptions;
@@ -24,7 +25,7 @@ fn options(project: &Project) -> RunOptions {
 }
 
 fn start(project: &Project, agent: &dyn Agent, script: &str) -> Run {
-    Runner::new(project.environment()).run(agent, &Task::new(script), options(project)).unwrap()
+    Runner::new(project.environment()).run(agent, script, options(project)).unwrap()
 }
 
 /// Tests share this process, so a container is found by the name that its first line gives.
@@ -67,10 +68,7 @@ async fn a_nul_is_refused_by_the_variables_name() {
     let project = Project::new();
     let mut options = options(&project);
     options.env.insert("BINARY".into(), "canary\0".into());
-    let error = Runner::new(project.environment())
-        .run(&ClaudeCode, &Task::new("true"), options)
-        .err()
-        .unwrap();
+    let error = Runner::new(project.environment()).run(&ClaudeCode, "true", options).err().unwrap();
     assert_eq!(error.to_string(), "cannot use the variable \"BINARY\": its value holds a NUL");
 }
 
@@ -106,22 +104,18 @@ impl Agent for Panicky {
         "panicky"
     }
 
-    fn package(&self) -> Option<Package> {
-        None
+    fn abilities(&self) -> Abilities {
+        Abilities::new(ModelAccess::Any, &[Feature::Replay, Feature::Sandbox])
     }
 
-    fn dialect(&self) -> cofferdam::agent::Dialect {
-        cofferdam::agent::Dialect::Messages
-    }
-
-    fn prepare(&self, task: &Task) -> Result<Box<dyn Session>, ConfigError> {
-        Ok(Box::new(Self(task.prompt.clone())))
+    fn prepare(&self, brief: Brief) -> Result<Box<dyn Session>, ConfigError> {
+        Ok(Box::new(Self(brief.prompt)))
     }
 }
 
 impl Session for Panicky {
-    fn launch(&self, _: &cofferdam::sandbox::layout::Layout, _: &Endpoint) -> Launch {
-        Launch { spawn: Spawn::new(["bash", "-c", &self.0]), stdin: Vec::new() }
+    fn launch(&mut self, _: &cofferdam::sandbox::layout::Layout, _: Option<&Endpoint>) -> Launch {
+        Launch::new(Spawn::new(["bash", "-c", &self.0]), "")
     }
 
     fn parse(&mut self, _: Arc<serde_json::Value>) -> Vec<Message> {
@@ -168,7 +162,7 @@ async fn a_frozen_stream_is_exposed_by_the_heartbeat() {
     let mut options = options(&project);
     options.sandbox.heartbeat_timeout = Some(Duration::from_secs(2));
     let runner = Runner::new(project.environment().with("DOCKER_HOST", &relay.address));
-    let run = runner.run(&ClaudeCode, &Task::new(SUCCEED), options).unwrap();
+    let run = runner.run(&ClaudeCode, SUCCEED, options).unwrap();
     relay.when_held(|| Then::Freeze);
     let result = run.finish().await;
     assert_eq!(result.status, Status::Infrastructure);
@@ -181,7 +175,7 @@ async fn frozen_at(trigger: &'static str, project: &Project, script: &str) -> co
     let mut options = options(project);
     options.sandbox.heartbeat_timeout = Some(Duration::from_secs(5));
     let runner = Runner::new(project.environment().with("DOCKER_HOST", &relay.address));
-    let run = runner.run(&ClaudeCode, &Task::new(format!("{script}; {SUCCEED}")), options).unwrap();
+    let run = runner.run(&ClaudeCode, format!("{script}; {SUCCEED}"), options).unwrap();
     std::thread::spawn(move || relay.when_held(|| Then::Freeze));
     run.finish().await
 }

@@ -3,6 +3,7 @@
 //! Where a test needs an agent to misbehave, it uses a fake one that runs its prompt as a script.
 
 mod agent_output;
+mod agents;
 mod bridge;
 mod claude;
 mod cleanup;

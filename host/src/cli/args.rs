@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use crate::RunOptions;
+use crate::agent::AgentOptions;
+use crate::package::Architecture;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use cofferdam::RunOptions;
-use cofferdam::package::Architecture;
 
 /// Runs coding agents in sealed containers.
 #[derive(Parser)]
@@ -33,6 +34,8 @@ pub(super) enum Command {
     Prepare(Rehearsal),
     /// Check all that a run with these flags needs, and say how to fix each fault
     Doctor(Rehearsal),
+    /// Show what each agent can do
+    Agents,
     /// Print the JSON Schema of one format, or an object of all three
     Schema {
         #[arg(ignore_case = true)]
@@ -124,8 +127,9 @@ pub(super) struct ShellArgs {
 
 #[derive(Args)]
 pub(super) struct RunArgs {
-    /// The task, or - to read it from stdin
-    pub(super) prompt: String,
+    /// The task or the skill's arguments, or - to read it from stdin
+    #[arg(required_unless_present_any = ["skill", "template"])]
+    pub(super) prompt: Option<String>,
     #[command(flatten)]
     pub(super) agent: AgentArgs,
     #[command(flatten)]
@@ -155,12 +159,18 @@ pub(super) struct AgentArgs {
     /// The agent (default: claude-code)
     #[arg(long, value_name = "NAME", help_heading = "Agent")]
     pub(super) agent: Option<String>,
-    /// The model (default: the agent's own)
-    #[arg(long, value_name = "NAME", help_heading = "Agent")]
-    pub(super) model: Option<String>,
+    #[command(flatten)]
+    pub(super) options: AgentOptions,
+    /// A value for a placeholder of --command. Repeatable
+    #[arg(long = "field", value_name = "NAME=VALUE", help_heading = "Agent")]
+    pub(super) fields: Vec<String>,
+    /// A setting that only this agent has. KEY may have dots, and VALUE may be JSON. Repeatable
+    #[arg(long = "agent-setting", value_name = "KEY=VALUE", help_heading = "Agent")]
+    pub(super) settings: Vec<String>,
 }
 
 #[derive(Args)]
+#[command(next_help_heading = None)]
 pub(super) struct Common {
     /// The file of defaults, or none (default: cofferdam.toml, if it is in the current folder)
     #[arg(long, value_name = "FILE|none")]

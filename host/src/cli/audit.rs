@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use cofferdam::agent::{self, Agent};
-use cofferdam::text::one_line;
-use cofferdam::{Check, Environment, Verdict};
+use crate::agent::Agent;
+use crate::text::one_line;
+use crate::{Check, Environment, Runner, Verdict};
 
 use super::args::{Format, Image, Rehearsal};
 use super::exit::{self, Failure, Outcome};
@@ -13,43 +13,48 @@ use super::settings::{self, Settings};
 
 const DETAIL_CHARS: usize = 2000;
 
-pub(super) async fn doctor(environment: &Environment, arguments: Rehearsal) -> Outcome {
+pub(super) async fn doctor(
+    runner: &Runner,
+    environment: &Environment,
+    arguments: Rehearsal,
+) -> Outcome {
     let format = arguments.common.format;
-    let checks = match settings::gather(environment, arguments.common, arguments.agent) {
-        Ok(Settings { runner, options, agent, model }) => {
-            runner.diagnose(agent, model.as_deref(), options).await
-        }
+    let checks = match settings::gather(runner, environment, arguments.common, arguments.agent) {
+        Ok(Settings { runner, options, agent }) => runner.diagnose(agent, options).await,
         Err(error) => vec![Check::new("options", Verdict::Fault, error)],
     };
     report(&checks, format)
 }
 
-pub(super) async fn prepare(environment: &Environment, arguments: Rehearsal) -> Outcome {
-    let Settings { runner, options, agent, .. } =
-        settings::gather(environment, arguments.common, arguments.agent)?;
+pub(super) async fn prepare(
+    runner: &Runner,
+    environment: &Environment,
+    arguments: Rehearsal,
+) -> Outcome {
+    let Settings { runner, options, agent } =
+        settings::gather(runner, environment, arguments.common, arguments.agent)?;
     runner.prepare(None, options.clone()).await?;
     runner.prepare(Some(agent), options).await?;
     output::note(format_args!("the cache has all that exec and {} need", agent.name()));
     Ok(exit::SUCCESS)
 }
 
-pub(super) async fn image(environment: &Environment, command: Image) -> Outcome {
-    let runner = settings::runner(environment);
+pub(super) async fn image(runner: &Runner, command: Image) -> Outcome {
     match command {
         Image::Build { from, agents, tag } => {
-            runner.build_image(&from, &by_name(&agents)?, &tag).await?;
+            runner.build_image(&from, &by_name(runner, &agents)?, &tag).await?;
             writeln!(io::stdout(), "{tag}")?;
             Ok(exit::SUCCESS)
         }
         Image::Check { image, agents, listing } => {
-            report(&runner.check_image(&image, &by_name(&agents)?).await?, listing.format)
+            report(&runner.check_image(&image, &by_name(runner, &agents)?).await?, listing.format)
         }
     }
 }
 
-fn by_name(names: &[String]) -> Result<Vec<&'static dyn Agent>, Failure> {
+fn by_name(runner: &Runner, names: &[String]) -> Result<Vec<&'static dyn Agent>, Failure> {
     let names: std::collections::BTreeSet<_> = names.iter().collect();
-    Ok(names.into_iter().map(|name| agent::by_name(name)).collect::<Result<_, _>>()?)
+    Ok(names.into_iter().map(|name| runner.agent(name)).collect::<Result<_, _>>()?)
 }
 
 fn report(checks: &[Check], format: Format) -> Outcome {

@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use cofferdam::Runner;
-use cofferdam::sandbox::Removal;
-use cofferdam::text::one_line;
+use crate::Runner;
+use crate::sandbox::Removal;
+use crate::text::one_line;
 
 use super::args::{Format, GcArgs};
 use super::exit::{self, Outcome};
@@ -45,6 +45,7 @@ pub(super) async fn gc(runner: &Runner, arguments: GcArgs) -> Outcome {
             ("volume", removed.volumes),
             ("image", removed.images),
             ("folder", removed.folders),
+            ("hosted", removed.hosted),
         ];
         if kinds.iter().all(|(_, names)| names.is_empty()) {
             output::note("nothing to remove");

@@ -2,9 +2,9 @@
 
 use std::io;
 
-use cofferdam::result::ErrorKind;
-use cofferdam::sandbox::SandboxError;
-use cofferdam::{ConfigError, RunResult, Status};
+use crate::result::ErrorKind;
+use crate::sandbox::SandboxError;
+use crate::{ConfigError, RunResult, Status};
 
 use super::output;
 

@@ -5,8 +5,8 @@ use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use cofferdam::package::Architecture;
-use cofferdam::{Config, Message, RunResult, sandbox};
+use crate::package::Architecture;
+use crate::{Config, Message, RunResult, sandbox};
 use schemars::schema_for;
 
 use super::args::{Format, Schema};
@@ -54,5 +54,10 @@ pub(super) fn schema(format: Option<Schema>) -> Outcome {
         None => serde_json::json!({ "config": config, "message": message, "result": result }),
     };
     output::json(&schema, Format::Json)?;
+    Ok(exit::SUCCESS)
+}
+
+pub(super) fn agents(runner: &crate::Runner) -> Outcome {
+    io::stdout().write_all(crate::agent::table(runner.agents()).as_bytes())?;
     Ok(exit::SUCCESS)
 }

@@ -13,13 +13,21 @@ mod shell;
 mod signals;
 mod summary;
 
+use crate::agent::Agent;
+use crate::{Environment, Runner};
 use clap::Parser;
-use cofferdam::Environment;
 
 use args::{Cli, Command, Export};
 use exit::{Mode, Outcome};
 
-pub(crate) fn main() -> u8 {
+/// Runs the `cofferdam` command on this process's arguments, with these agents beside the built-in ones.
+///
+/// It takes over the process: its signals, its standard streams and a runtime of its own.
+pub fn main(agents: &[&'static dyn Agent]) -> std::process::ExitCode {
+    exit_code(agents).into()
+}
+
+fn exit_code(agents: &[&'static dyn Agent]) -> u8 {
     // Known before parsing, since `exec` and `shell` have their own code for bad usage.
     let mode = if std::env::args_os().nth(1).is_some_and(|word| word == "exec" || word == "shell") {
         Mode::Exec
@@ -41,28 +49,33 @@ pub(crate) fn main() -> u8 {
                 return mode.broken();
             }
         };
-    let code = runtime.block_on(execute(command)).unwrap_or_else(|failure| failure.report(mode));
+    let code =
+        runtime.block_on(execute(command, agents)).unwrap_or_else(|failure| failure.report(mode));
     // A thread may be blocked on reading stdin, and must not be waited for.
     runtime.shutdown_background();
     code
 }
 
-async fn execute(command: Command) -> Outcome {
+async fn execute(command: Command, agents: &[&'static dyn Agent]) -> Outcome {
     let environment = &Environment::capture();
-    let runner = &settings::runner(environment);
+    let runner = &agents
+        .iter()
+        .fold(Runner::new(environment.clone()), |runner, &agent| runner.with_agent(agent))
+        .on_progress(progress::display());
     match command {
-        Command::Run(arguments) => run::run(environment, arguments).await,
-        Command::Exec(arguments) => run::exec(environment, arguments).await,
+        Command::Run(arguments) => run::run(runner, environment, arguments).await,
+        Command::Exec(arguments) => run::exec(runner, environment, arguments).await,
         Command::Shell(arguments) => shell::shell(runner, environment, arguments).await,
         Command::Ps(listing) => engine::ps(runner, listing.format).await,
         Command::Gc(arguments) => engine::gc(runner, arguments).await,
-        Command::Image(command) => signals::interruptible(audit::image(environment, command)).await,
+        Command::Image(command) => signals::interruptible(audit::image(runner, command)).await,
         Command::Prepare(arguments) => {
-            signals::interruptible(audit::prepare(environment, arguments)).await
+            signals::interruptible(audit::prepare(runner, environment, arguments)).await
         }
         Command::Doctor(arguments) => {
-            signals::interruptible(audit::doctor(environment, arguments)).await
+            signals::interruptible(audit::doctor(runner, environment, arguments)).await
         }
+        Command::Agents => export::agents(runner),
         Command::Schema { format } => export::schema(format),
         Command::Export(Export::Bridge { file, arch }) => export::bridge(&file, arch),
     }

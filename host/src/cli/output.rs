@@ -3,8 +3,8 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 
-use cofferdam::Message;
-use cofferdam::text::one_line;
+use crate::Message;
+use crate::text::one_line;
 use serde::Serialize;
 
 use super::args::Format;

@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use cofferdam::Progress;
-use cofferdam::text::one_line;
+use crate::Progress;
+use crate::text::one_line;
 
 use super::output;
 

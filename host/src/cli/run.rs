@@ -2,8 +2,7 @@
 
 use std::io;
 
-use cofferdam::agent::Task;
-use cofferdam::{ConfigError, Environment, Run, Stdio, text};
+use crate::{ConfigError, Environment, Run, Runner, Stdio, text};
 use tokio::io::AsyncRead;
 use tokio_util::either::Either;
 
@@ -15,22 +14,27 @@ use super::{output, signals, summary};
 /// Far above any model's context.
 const MAX_PROMPT_BYTES: u64 = 32 << 20;
 
-pub(super) async fn run(environment: &Environment, arguments: RunArgs) -> Outcome {
+pub(super) async fn run(runner: &Runner, environment: &Environment, arguments: RunArgs) -> Outcome {
     let format = arguments.common.format;
-    let Settings { runner, options, agent, model } =
-        settings::gather(environment, arguments.common, arguments.agent)?;
+    let Settings { runner, options, agent } =
+        settings::gather(runner, environment, arguments.common, arguments.agent)?;
     // Before signals are caught: until a run exists the default, to die, is right.
-    let mut task =
-        Task::new(if arguments.prompt == "-" { prompt_from_stdin()? } else { arguments.prompt });
-    task.model = model;
-    follow(signals::guard(|| runner.run(agent, &task, options))?, Mode::Run, format).await
+    let prompt = match arguments.prompt.unwrap_or_default() {
+        prompt if prompt == "-" => prompt_from_stdin()?,
+        prompt => prompt,
+    };
+    follow(signals::guard(|| runner.run(agent, prompt, options))?, Mode::Run, format).await
 }
 
-pub(super) async fn exec(environment: &Environment, arguments: ExecArgs) -> Outcome {
+pub(super) async fn exec(
+    runner: &Runner,
+    environment: &Environment,
+    arguments: ExecArgs,
+) -> Outcome {
     let (format, stdin, stderr) =
         (arguments.common.format, stdin_for_command(), tokio::io::stderr());
     let Settings { runner, options, .. } =
-        settings::gather(environment, arguments.common, AgentArgs::default())?;
+        settings::gather(runner, environment, arguments.common, AgentArgs::default())?;
     let stdio = match format {
         Format::Text => Stdio::new(stdin, tokio::io::stdout(), stderr),
         // Stdout is for the result alone.

@@ -1,24 +1,21 @@
 //! Puts the flags together with `cofferdam.toml`.
 
-use cofferdam::agent::{self, Agent};
-use cofferdam::{Config, ConfigError, Environment, RunOptions, Runner};
+use serde_json::{Map, Value};
+
+use crate::agent::{Agent, merge};
+use crate::{Config, ConfigError, Environment, RunOptions, Runner};
 
 use super::args::{AgentArgs, Common};
-use super::progress;
 
 pub(super) struct Settings {
     /// With the file's options as its defaults.
     pub(super) runner: Runner,
     pub(super) options: RunOptions,
     pub(super) agent: &'static dyn Agent,
-    pub(super) model: Option<String>,
-}
-
-pub(super) fn runner(environment: &Environment) -> Runner {
-    Runner::new(environment.clone()).on_progress(progress::display())
 }
 
 pub(super) fn gather(
+    runner: &Runner,
     environment: &Environment,
     common: Common,
     agent: AgentArgs,
@@ -37,14 +34,29 @@ pub(super) fn gather(
         };
         options.env.insert(name.to_owned(), value.into());
     }
-    Ok(Settings {
-        runner: runner(environment).with_defaults(config.options),
-        options,
-        agent: agent
-            .agent
-            .or(config.agent)
-            .as_deref()
-            .map_or(Ok(agent::BUILT_IN[0]), agent::by_name)?,
-        model: agent.model.or(config.model),
+    options.agent = agent.options;
+    for field in &agent.fields {
+        let (name, value) = sides("--field", field)?;
+        options.agent.fields.insert(name.into(), value.into());
+    }
+    for setting in &agent.settings {
+        let (key, value) = sides("--agent-setting", setting)?;
+        let nest = |value, name: &str| Value::Object(Map::from_iter([(name.to_owned(), value)]));
+        if let Value::Object(nested) =
+            key.rsplit('.').fold(value.parse().unwrap_or_else(|_| value.into()), nest)
+        {
+            merge(&mut options.agent.agent_settings, nested);
+        }
+    }
+    let agent =
+        agent.agent.or(config.agent).map_or(Ok(runner.agents()[0]), |name| runner.agent(&name))?;
+    Ok(Settings { runner: runner.clone().with_defaults(config.options), options, agent })
+}
+
+fn sides<'a>(option: &'static str, assignment: &'a str) -> Result<(&'a str, &'a str), ConfigError> {
+    let sides = assignment.split_once('=').filter(|(name, _)| !name.is_empty());
+    sides.ok_or_else(|| ConfigError::Option {
+        option,
+        reason: "it takes a name, = and a value".into(),
     })
 }

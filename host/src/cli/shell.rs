@@ -2,10 +2,10 @@
 
 use std::io::{self, IsTerminal};
 
-use cofferdam::protocol::client::{self, Process, ProcessHandle};
-use cofferdam::protocol::{Signal, Spawn, SpawnFailure, TerminalSize};
-use cofferdam::sandbox::Sandbox;
-use cofferdam::{Environment, Runner};
+use crate::protocol::client::{self, Process, ProcessHandle};
+use crate::protocol::{Signal, Spawn, SpawnFailure, TerminalSize};
+use crate::sandbox::Sandbox;
+use crate::{Environment, Runner};
 use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use tokio::io::{AsyncWriteExt, copy};
 use tokio::signal::unix::{SignalKind, signal};

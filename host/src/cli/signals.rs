@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use cofferdam::{ConfigError, Run};
+use crate::{ConfigError, Run};
 use futures_util::stream::{poll_fn, select_all};
 use futures_util::{Stream, StreamExt};
 use nix::libc;

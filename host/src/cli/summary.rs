@@ -1,7 +1,7 @@
 //! What a person is told when a run ends.
 
-use cofferdam::RunResult;
-use cofferdam::result::{ErrorKind, GatewayReport, SkipReason, Skipped, WorkspaceReport};
+use crate::RunResult;
+use crate::result::{ErrorKind, GatewayReport, SkipReason, Skipped, WorkspaceReport};
 
 use super::exit::Mode;
 
@@ -33,11 +33,12 @@ pub(super) fn lines(result: &RunResult, mode: Mode) -> Vec<String> {
     lines.extend(unseen.map(|warning| format!("warning: {warning}")));
 
     // A run that never had a sandbox has one thing to say.
-    if let Some(sandbox) = &result.sandbox {
+    if result.sandbox.is_some() || result.exit_code.is_some() {
         lines.extend(
-            sandbox
-                .kept
+            result
+                .sandbox
                 .iter()
+                .flat_map(|it| &it.kept)
                 .map(|name| format!("the container is kept; to open it: cofferdam shell {name}")),
         );
         let kept_files = result.workspace.as_ref().is_some_and(|it| !it.refused.is_empty());
@@ -71,6 +72,8 @@ fn headline(result: &RunResult) -> String {
         .then_some("scripted model")
         .or(result.replayed.then_some("replayed"))
         .map(String::from);
+    let scripted =
+        scripted.or(result.spending.is_self_reported.then(|| "by its own account".into()));
     let parts =
         [Some(format!("{} after {:.1}s", result.status, result.duration_s)), turns, cost, scripted];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")

@@ -25,6 +25,11 @@ impl Endpoint {
         }
     }
 
+    /// A base URL, with `/v1`, that leads to LiteLLM if that is set and else to the usual provider.
+    pub fn litellm_url(&self) -> String {
+        format!("{}{LITELLM_PREFIX}/v1", self.base_url)
+    }
+
     /// The variables that point the usual clients at it, for the APIs that something answers.
     pub fn variables(&self) -> Vec<(String, String)> {
         let clients = [

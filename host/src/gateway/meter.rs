@@ -118,6 +118,7 @@ impl Meter {
             token_usage: Some(usages().fold(TokenUsage::default(), |sum, it| sum + it.tokens)),
             cost_usd: usages().all(|it| it.cost_usd.is_some()).then_some(account.usd),
             is_estimate: usages().any(|it| it.is_estimate),
+            is_self_reported: false,
             models_used: account.models.keys().cloned().collect(),
             per_model_usage: account
                 .models

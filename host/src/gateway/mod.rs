@@ -8,6 +8,7 @@ mod bound;
 mod call;
 mod charge;
 mod dialect;
+mod direct;
 mod egress;
 mod endpoint;
 mod exchange;
@@ -37,11 +38,12 @@ use crate::result::{GatewayReport, RunError, Spending, Status};
 use crate::run_folder::RunFolder;
 pub(crate) use call::OPENROUTER_SCHEME;
 pub use dialect::Dialect;
+pub(crate) use direct::{Account, Direct};
 pub use egress::AllowedHost;
 pub(crate) use egress::{Egress, Phase};
 pub use endpoint::Endpoint;
 pub use options::{GatewayOptions, Usd};
-pub(crate) use plan::{Caller, Plan};
+pub(crate) use plan::{Access, Caller, Plan};
 pub use price::{Price, Rates};
 pub use recording::Volatile;
 use shared::Shared;
@@ -90,6 +92,10 @@ impl Gateway {
         let endpoint = Endpoint::new(listener.port(), &shared.plan);
         self.serving = Some(serve(listener, move |tunnel| server::serve(shared.clone(), tunnel)));
         Ok(Some(endpoint))
+    }
+
+    pub(crate) fn direct(&self) -> Direct {
+        Direct(self.shared.clone())
     }
 
     /// Opens the proxy, if this phase may reach any host. It closes when it is dropped.

@@ -12,6 +12,8 @@ use super::{AllowedHost, Price};
 use crate::Limit;
 use crate::value::text_or_number;
 
+const DEFAULT_BUDGET: Usd = Usd(20.0);
+
 /// An amount of US dollars. As text it may start with `$`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Usd(pub f64);
@@ -99,6 +101,10 @@ impl GatewayOptions {
             record: self.record.or(defaults.record),
             replay: self.replay.or(defaults.replay),
         }
+    }
+
+    pub(crate) fn budget_usd(&self) -> Option<f64> {
+        self.budget.map_or(Some(DEFAULT_BUDGET), Limit::amount).map(|usd| usd.0)
     }
 
     pub(crate) fn names_hosts(&self) -> bool {

@@ -1,23 +1,41 @@
 //! A gateway's options once they have been checked, with every file read. Nothing is started here.
 
+use super::call::Route;
 use super::egress::Dialers;
 use super::meter::Limits;
 use super::price::Prices;
 use super::recording::{Player, Recorder, Volatile};
 use super::script::Script;
 use super::upstream::{Providers, Upstream, Variables};
-use super::{Dialect, GatewayOptions, Usd};
+use super::{Dialect, GatewayOptions};
 use crate::http::Network;
 use crate::secret::Keys;
 use crate::{ConfigError, Limit, text};
 
-const DEFAULT_BUDGET: Usd = Usd(20.0);
-
 /// What is known beforehand of the agent that will call.
 pub(crate) struct Caller<'a> {
-    pub(crate) dialect: Dialect,
+    pub(crate) access: Access,
     pub(crate) model: Option<&'a str>,
     pub(crate) volatile: Volatile,
+}
+
+/// Which of the model APIs it uses.
+#[derive(Clone, Copy)]
+pub(crate) enum Access {
+    One {
+        dialect: Dialect,
+        prefers_litellm: bool,
+    },
+    Any,
+    /// None is to be served, whatever keys there are.
+    Closed,
+}
+
+impl Caller<'_> {
+    pub(super) fn route(&self) -> Option<Route> {
+        let Access::One { dialect, prefers_litellm } = self.access else { return None };
+        Some(Route { names_litellm: prefers_litellm, ..Route::to(dialect) })
+    }
 }
 
 pub(crate) struct Plan {
@@ -43,7 +61,7 @@ impl Plan {
     ) -> Result<Self, ConfigError> {
         let refuse = |option, reason: &str| ConfigError::Option { option, reason: reason.into() };
         let limits = Limits {
-            usd: options.budget.map_or(Some(DEFAULT_BUDGET), Limit::amount).map(|usd| usd.0),
+            usd: options.budget_usd(),
             tokens: options.max_tokens.and_then(Limit::amount),
             turns: options.max_turns.and_then(Limit::amount),
         };
@@ -67,6 +85,9 @@ impl Plan {
                 return Err(refuse("--replay", "it goes with neither --script nor --record"));
             }
             (Some(path), ..) => Upstream::Script(Script::load(path)?),
+            (None, ..) if caller.is_some_and(|it| matches!(it.access, Access::Closed)) => {
+                Upstream::Providers(Box::default())
+            }
             (None, ..) => Upstream::Providers(Box::new(Providers::find(
                 variables,
                 &network,
@@ -89,9 +110,9 @@ impl Plan {
             allowed_features: options.allow_provider_features.clone().unwrap_or_default(),
             dialers: options.names_hosts().then(|| Dialers::new(options, &network)).transpose()?,
         };
-        if let Some(Caller { dialect, model: Some(model), .. }) = caller
+        if let Some((route, model)) = caller.and_then(|it| it.route().zip(it.model))
             && plan.is_budget_asked_for
-            && !plan.upstream.may_report_cost(super::call::Route::to(*dialect), model)
+            && !plan.upstream.may_report_cost(route, model)
             && !plan.prices.knows(model)
         {
             return Err(refuse("--budget", &no_price(model)));

@@ -10,7 +10,7 @@ use hyper::server::conn::http1;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use serde_json::json;
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::call::{Call, Route};
 use super::exchange::Exchange;
@@ -37,10 +37,7 @@ async fn answer(
     request: Request<Incoming>,
 ) -> Result<Response, Box<Response>> {
     let (head, body) = request.into_parts();
-    let refuse = |status: StatusCode, reason: &str| {
-        shared.audit.write(json!({"type": "refused", "status": status.as_u16(), "reason": reason}));
-        Box::new(refusal(status, reason))
-    };
+    let refuse = |status, reason: &str| refuse(shared, status, reason);
     let route = Route::of(head.uri.path()).filter(|_| head.method == Method::POST).ok_or_else(|| {
         let served = "POST /v1/messages, /v1/messages/count_tokens, /v1/responses and /v1/chat/completions";
         refuse(StatusCode::NOT_FOUND, &format!("the gateway serves only {served}"))
@@ -60,7 +57,7 @@ async fn answer(
     let needed = announced.unwrap_or(usize::MAX).min(MAX_REQUEST_BYTES);
     let room =
         shared.room.clone().acquire_many_owned(u32::try_from(needed).unwrap_or(u32::MAX)).await;
-    let mut call = match Limited::new(body, MAX_REQUEST_BYTES).collect().await {
+    let call = match Limited::new(body, MAX_REQUEST_BYTES).collect().await {
         Ok(body) => Call::read(route, head, &body.to_bytes())
             .map_err(|reason| refuse(StatusCode::BAD_REQUEST, &reason))?,
         Err(error) if error.is::<LengthLimitError>() => {
@@ -80,11 +77,21 @@ async fn answer(
             &format!("{feature:?} is refused: it could make the provider act outside the sandbox"),
         )
     })?;
-    call.ask_for_usage();
+    pass_on(shared, call, passed.is_unbounded, room).await
+}
 
+/// Admits a call that has passed the policy, and gives its reply.
+pub(super) async fn pass_on(
+    shared: &Arc<Shared>,
+    mut call: Call,
+    is_unbounded: bool,
+    room: Option<OwnedSemaphorePermit>,
+) -> Result<Response, Box<Response>> {
+    let refuse = |status, reason: &str| refuse(shared, status, reason);
+    call.ask_for_usage();
     let mut ticket = None;
-    if !route.is_count {
-        let bound = bound::of(shared, &call, passed.is_unbounded).map_err(|error| {
+    if !call.route.is_count {
+        let bound = bound::of(shared, &call, is_unbounded).map_err(|error| {
             let refusal = refuse(StatusCode::BAD_REQUEST, &error.message);
             shared.warn(error.message.clone());
             shared.record().uncounted(error);
@@ -103,4 +110,9 @@ async fn answer(
         drop(room);
     });
     response.await.map_err(|_| refuse(StatusCode::SERVICE_UNAVAILABLE, "the run is over"))
+}
+
+fn refuse(shared: &Shared, status: StatusCode, reason: &str) -> Box<Response> {
+    shared.audit.write(json!({"type": "refused", "status": status.as_u16(), "reason": reason}));
+    Box::new(refusal(status, reason))
 }

@@ -12,10 +12,13 @@ impl Message {
     pub fn line(&self) -> Option<String> {
         let tagged = |tag: &str, text: &str| format!("[{tag}] {}", one_line(text, DETAIL_CHARS));
         let line = match &self.kind {
-            MessageKind::Init { model, tools, .. } => tagged(
-                "init",
-                &format!("model={} tools={}", model.as_deref().unwrap_or("unknown"), tools.len()),
-            ),
+            MessageKind::Init { model, tools, .. } => {
+                let model =
+                    model.as_ref().map(|model| format!("model={model} ")).unwrap_or_default();
+                let tools =
+                    if tools.is_empty() { String::new() } else { format!("tools={}", tools.len()) };
+                tagged("init", &(model + &tools))
+            }
             MessageKind::Generation { text, tool_calls, .. } => {
                 let said = (!text.trim().is_empty())
                     .then(|| format!("[text] {}", one_line(text, SPEECH_CHARS)));
@@ -25,14 +28,18 @@ impl Message {
             MessageKind::ToolResult { content, is_error, .. } => {
                 tagged(if *is_error { "tool_error" } else { "tool_output" }, content)
             }
-            MessageKind::Result { success: true, num_turns: 1, .. } => {
+            MessageKind::Result { success: true, num_turns: Some(1), .. } => {
                 tagged("result", "done in 1 turn")
             }
-            MessageKind::Result { success: true, num_turns, .. } => {
+            MessageKind::Result { success: true, num_turns: None, .. } => tagged("result", "done"),
+            MessageKind::Result { success: true, num_turns: Some(num_turns), .. } => {
                 tagged("result", &format!("done in {num_turns} turns"))
             }
             MessageKind::Result { success: false, text, .. } => {
                 tagged("result", &format!("failed: {text}"))
+            }
+            MessageKind::System { subtype, text } if subtype == "stdout" => {
+                format!("[stdout] {}", one_line(text.as_ref()?, SPEECH_CHARS))
             }
             MessageKind::System { subtype, text } => {
                 tagged("system", &format!("{subtype}: {}", text.as_ref()?))

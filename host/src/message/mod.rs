@@ -34,6 +34,7 @@ pub enum MessageKind {
         /// The model that it will ask for.
         model: Option<String>,
         /// The tools that it has.
+        #[serde(default)]
         tools: Vec<String>,
     },
     /// Output of the model. One reply can arrive as several of these with the same `id`, so that
@@ -44,10 +45,13 @@ pub enum MessageKind {
         /// The model that gave it.
         model: Option<String>,
         /// What it said.
+        #[serde(default)]
         text: String,
         /// What it thought.
+        #[serde(default)]
         thinking: String,
         /// The tools that it called.
+        #[serde(default)]
         tool_calls: Vec<ToolCall>,
         /// The reply's usage so far. Count the last for each `id`, never their sum.
         usage: Option<TokenUsage>,
@@ -59,8 +63,10 @@ pub enum MessageKind {
         /// The call that it answers.
         tool_use_id: String,
         /// Its text.
+        #[serde(default)]
         content: String,
         /// Whether the tool failed.
+        #[serde(default)]
         is_error: bool,
     },
     /// The agent's own verdict on a turn. The run's is in [`RunResult`](crate::RunResult).
@@ -68,9 +74,10 @@ pub enum MessageKind {
         /// Whether the agent says that it finished.
         success: bool,
         /// Its last words, or its error.
+        #[serde(default)]
         text: String,
-        /// The model replies so far.
-        num_turns: u64,
+        /// The model replies so far, where the agent says.
+        num_turns: Option<u64>,
     },
     /// Anything else: retries, denials, background tasks, and whatever is not understood.
     System {

@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use base64::Engine;
 use regex::{Captures, Regex};
-use reqwest::{RequestBuilder, Url};
+use reqwest::{Client, RequestBuilder, Url};
 
 use crate::Environment;
 use crate::http::{self, Network};
@@ -20,14 +20,16 @@ const PUBLIC_REGISTRY: &str = "https://registry.npmjs.org/";
 
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub(super) struct Npm<'a> {
-    environment: &'a Environment,
-    settings: HashMap<String, String>,
+pub(super) struct Npm {
+    settings: Settings,
+    client: Client,
 }
 
-impl<'a> Npm<'a> {
+struct Settings(HashMap<String, String>);
+
+impl Npm {
     /// Reads the global file, the user's file and `npm_config_*`, each over the one before.
-    pub(super) fn load(environment: &'a Environment) -> Result<Self, String> {
+    pub(super) fn load(environment: &Environment) -> Result<Self, String> {
         let variables: HashMap<_, _> =
             environment.variables().filter_map(setting_in_variable).collect();
         let in_home = || Some(environment.home()?.join(".npmrc"));
@@ -40,38 +42,45 @@ impl<'a> Npm<'a> {
         settings.extend(user);
         settings.extend(variables);
         settings.retain(|_, value| !value.is_empty() && value != "null");
-        Ok(Self { environment, settings })
+        let settings = Settings(settings);
+        // Turning checks off, where the user has, costs nothing for a tarball whose hash is pinned.
+        let builder = settings
+            .network(environment)
+            .client()?
+            .tls_danger_accept_invalid_certs(settings.is_unchecked());
+        Ok(Self {
+            client: builder.read_timeout(READ_TIMEOUT).build().map_err(http::describe)?,
+            settings,
+        })
     }
 
-    /// The registry's host, for messages, and the request for a package's tarball.
-    pub(super) fn tarball(
-        &self,
-        name: &str,
-        version: &str,
-    ) -> Result<(String, RequestBuilder), String> {
-        let (scope, bare) = name.split_once('/').unwrap_or(("", name));
-        let registry = self
+    pub(super) fn is_unchecked(&self) -> bool {
+        self.settings.is_unchecked()
+    }
+
+    /// The registry's host, for messages, and the request for something below a package's name.
+    pub(super) fn get(&self, name: &str, path: &str) -> Result<(String, RequestBuilder), String> {
+        let (settings, scope) = (&self.settings, name.split_once('/').map_or("", |it| it.0));
+        let registry = settings
             .get(&format!("{scope}:registry"))
-            .or(self.get("registry"))
+            .or(settings.get("registry"))
             .unwrap_or(PUBLIC_REGISTRY);
-        let url = Url::parse(&format!(
-            "{}/{name}/-/{bare}-{version}.tgz",
-            registry.trim_end_matches('/')
-        ));
+        let url = Url::parse(&format!("{}/{name}/{path}", registry.trim_end_matches('/')));
         let url = url.map_err(|error| format!("the registry is not a URL: {error}"))?;
         let host = url.host_str().unwrap_or_default();
         let host = url.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"));
-
-        // Turning checks off, where the user has, costs nothing here: the hash is pinned.
-        let unchecked = self.get("strict-ssl") == Some("false");
-        let builder = self.network().client()?.read_timeout(READ_TIMEOUT);
-        let client = builder.tls_danger_accept_invalid_certs(unchecked).build();
         let place = format!("//{host}{}", url.path());
-        Ok((host, self.authorize(client.map_err(http::describe)?.get(url), &place)))
+        Ok((host, settings.authorize(self.client.get(url), &place)))
+    }
+}
+
+impl Settings {
+    fn is_unchecked(&self) -> bool {
+        self.get("strict-ssl") == Some("false")
     }
 
-    fn network(&self) -> Network {
-        let mut network = Network::from_environment(self.environment);
+    fn network(&self, environment: &Environment) -> Network {
+        let mut network = Network::from_environment(environment);
         // npm uses one proxy for both schemes.
         if let Some(proxy) =
             self.get("https-proxy").or(self.get("proxy")).filter(|&proxy| proxy != "false")
@@ -111,7 +120,7 @@ impl<'a> Npm<'a> {
     }
 
     fn get(&self, key: &str) -> Option<&str> {
-        self.settings.get(key).map(String::as_str)
+        self.0.get(key).map(String::as_str)
     }
 }
 

@@ -1,9 +1,15 @@
-use std::io::{BufRead, BufReader, Read};
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
+use std::path::Path;
 use std::sync::{Arc, mpsc};
+
+use base64::Engine;
+use sha2::{Digest, Sha512};
 
 use super::*;
 use crate::Environment;
+use crate::context::Context;
 
 const PATH: &str = "/npm/@maker/tool/-/tool-1.0.0.tgz";
 
@@ -60,19 +66,24 @@ async fn fetch(
         .iter()
         .fold(environment, |environment, &(name, value)| environment.with(name, value));
     let hash = base64::engine::general_purpose::STANDARD.encode(Sha512::digest(tarball("genuine")));
+    let contents = Contents::Programs { folder: String::new(), files: &["bin/tool"] };
     let build = Build {
-        platform: Platform { architecture: Architecture::Amd64, libc: Libc::Glibc },
+        architecture: None,
+        libc: None,
         npm_name: "@maker/tool".into(),
-        integrity: format!("sha512-{hash}").leak(),
-        files: &["bin/tool"],
+        npm_version: "1.0.0".into(),
+        contents,
     };
     let package = Package {
         name: "tool",
-        version: "1.0.0",
+        version: "1.0.0".into(),
+        is_asked_for: false,
         dockerfile: "",
-        program: "bin/tool",
+        other_images: &[],
+        trial: &[],
         needs: &[],
         builds: Vec::new(),
+        hashes: vec![("@maker/tool@1.0.0", &*format!("sha512-{hash}").leak())].leak(),
     };
     Ok(fs::read_to_string(
         package.fetch(&Context::new(environment), &build).await?.join("bin/tool"),

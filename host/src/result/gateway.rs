@@ -20,6 +20,8 @@ pub struct Spending {
     pub cost_usd: Option<f64>,
     /// Whether any call was cut short or gave no usage, so that its share was estimated.
     pub is_estimate: bool,
+    /// Whether these figures are the agent's own account, since the gateway saw no call.
+    pub is_self_reported: bool,
     /// Every model that was charged for.
     pub models_used: Vec<String>,
     /// Tokens and cost, by model.

@@ -79,13 +79,16 @@ pub enum ErrorKind {
     OutOfMemory,
     /// The run was cancelled.
     Cancelled,
+    /// The callback on messages gave an error.
+    Callback,
     /// The engine could not be reached, failed, or did not seal the container.
     Engine,
     /// The image could not be pulled or built, or the agent cannot run in it.
     Image,
     /// The agent could not be fetched.
     Package,
-    /// A setup command failed, or the working directory does not exist.
+    /// A setup command failed, the working directory does not exist, or the agent could not load
+    /// a plugin, a server or its settings.
     Setup,
     /// The bridge was lost, or speaks another protocol.
     Bridge,
@@ -115,7 +118,7 @@ impl ErrorKind {
             Self::Budget => Status::Budget,
             Self::Timeout | Self::IdleTimeout => Status::Timeout,
             Self::OutOfMemory => Status::OutOfMemory,
-            Self::Cancelled => Status::Cancelled,
+            Self::Cancelled | Self::Callback => Status::Cancelled,
             Self::Engine
             | Self::Image
             | Self::Package

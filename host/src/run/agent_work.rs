@@ -4,18 +4,19 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
-use cofferdam_protocol::{ExitStatus, Spawn, SpawnFailure};
+use cofferdam_protocol::{ExitStatus, SpawnFailure};
+use futures_util::StreamExt;
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, watch};
 
 use super::lines::{Line, Lines, MAX_LINE_BYTES, trailing_object};
+use super::transcripts::Transcripts;
 use super::work::{Pipes, Pulse, READ_BYTES, Work, alongside, folder_fault};
-use crate::agent::{Agent, Session};
-use crate::gateway::Endpoint;
+use crate::agent::{Endpoint, Launch, OnMessage, Session};
 use crate::message::MessageKind;
 use crate::package::Package;
-use crate::result::{ErrorKind, RunError};
+use crate::result::{ErrorKind, RunError, Spending};
 use crate::run_folder::{MESSAGES, RunFolder, STDERR, STDOUT, ScrubbedFile};
 use crate::sandbox::layout::Layout;
 use crate::secret::Scrubbed;
@@ -33,13 +34,15 @@ const QUOTED_CHARS: usize = 1000;
 pub(super) struct AgentWork {
     name: String,
     package: Option<Package>,
+    /// The release that the sandbox has.
+    version: Option<String>,
     session: Box<dyn Session>,
-    stdin: Vec<u8>,
     folder: Arc<RunFolder>,
     files: Option<Files>,
     /// Scrubbed before it is cut, so that no part of a secret is left.
     stderr_tail: Scrubbed<Vec<u8>>,
     sender: mpsc::Sender<Message>,
+    on_message: Option<OnMessage>,
     message_count: u64,
     last_event: Option<String>,
 }
@@ -48,22 +51,25 @@ struct Files {
     stdout: ScrubbedFile,
     stderr: ScrubbedFile,
     messages: BufWriter<File>,
+    transcripts: Transcripts,
     printed: u64,
     recorded: u64,
 }
 
 impl AgentWork {
     pub(super) fn new(
-        agent: &dyn Agent,
+        name: &str,
+        package: Option<Package>,
         session: Box<dyn Session>,
         folder: Arc<RunFolder>,
-        sender: mpsc::Sender<Message>,
+        (sender, on_message): (mpsc::Sender<Message>, Option<OnMessage>),
     ) -> Self {
         Self {
-            name: agent.name().to_owned(),
-            package: agent.package(),
+            name: name.to_owned(),
+            package,
+            version: None,
             session,
-            stdin: Vec::new(),
+            on_message,
             stderr_tail: folder.scrubber().writer(Vec::new()),
             folder,
             files: None,
@@ -80,6 +86,7 @@ impl AgentWork {
                 stdout: self.folder.create(STDOUT)?,
                 stderr: self.folder.create(STDERR)?,
                 messages: self.folder.create_for_scrubbed(MESSAGES)?,
+                transcripts: Transcripts::default(),
                 printed: 0,
                 recorded: 0,
             }),
@@ -93,6 +100,7 @@ impl AgentWork {
         let mut messages: Vec<_> =
             complete.into_iter().flat_map(|line| self.interpret(line)).collect();
 
+        let folder = self.folder.clone();
         let files = self.files()?;
         files.printed += bytes.len() as u64;
         files.stdout.write_all(bytes)?;
@@ -101,10 +109,14 @@ impl AgentWork {
         while let Some(message) = messages.get(count).filter(|_| files.recorded <= MAX_OUTPUT_BYTES)
         {
             count += 1;
-            let line = serde_json::to_vec(message)?;
+            let mut line = serde_json::to_vec(message)?;
+            line.push(b'\n');
             files.recorded += line.len() as u64;
             files.messages.write_all(&line)?;
-            files.messages.write_all(b"\n")?;
+            message
+                .parent_tool_use_id
+                .iter()
+                .try_for_each(|parent| files.transcripts.add(&folder, parent, &line))?;
         }
         // At once, so that the files can be followed and outlive a SIGKILL.
         files.stdout.flush()?;
@@ -114,6 +126,26 @@ impl AgentWork {
         self.message_count += count as u64;
         self.last_event = messages.iter().rev().find_map(Message::line).or(self.last_event.take());
         Ok(messages)
+    }
+
+    async fn deliver(&mut self, message: Message) -> Result<(), RunError> {
+        let refused = |reason| {
+            RunError::new(
+                ErrorKind::Callback,
+                format_args!("the callback on messages failed: {reason}"),
+            )
+        };
+        self.on_message.iter_mut().try_for_each(|callback| callback(&message)).map_err(refused)?;
+        // A reader that has gone wants only the result.
+        let _ = self.sender.send(message).await;
+        Ok(())
+    }
+
+    /// As a clause to end an error with.
+    fn last_words_on_stderr(&self) -> String {
+        let stderr =
+            text::one_line(&String::from_utf8_lossy(self.stderr_tail.get_ref()), STDERR_TAIL_BYTES);
+        if stderr.is_empty() { stderr } else { format!("; its stderr ends: {stderr}") }
     }
 
     fn on_stderr(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -134,7 +166,13 @@ impl AgentWork {
                 Ok(event @ Value::Object(_)) => (None, Some(event)),
                 _ => {
                     let raw = scrubbed(&bytes);
-                    (Some(stray("not_json", text::one_line(&raw, QUOTED_CHARS), raw)), None)
+                    let message = match self.session.parse_text(&raw) {
+                        Some(kind) => {
+                            Message { kind, parent_tool_use_id: None, raw: Arc::new(raw.into()) }
+                        }
+                        None => stray("not_json", text::one_line(&raw, QUOTED_CHARS), raw),
+                    };
+                    (Some(message), None)
                 }
             },
             Line::Cut { head, tail, length } => {
@@ -170,19 +208,21 @@ impl Work for AgentWork {
         self.package.clone()
     }
 
-    fn spawn(&mut self, layout: &Layout, gateway: Option<&Endpoint>) -> Spawn {
-        let launch = self
-            .session
-            .launch(layout, gateway.expect("an agent's run is refused without a model"));
-        self.stdin = launch.stdin;
-        launch.spawn
+    fn launch(&mut self, layout: &Layout, gateway: Option<&Endpoint>) -> Launch {
+        self.version.clone_from(&layout.agent_version);
+        self.session.launch(layout, gateway)
+    }
+
+    fn read_report(&mut self, text: &str) {
+        self.session.read_report(&self.folder.scrubber().text(text));
     }
 
     async fn pump(&mut self, pipes: Pipes, pulse: &watch::Sender<Pulse>) -> Result<(), RunError> {
-        let Pipes { mut stdin, mut stdout, mut stderr } = pipes;
-        let prompt = std::mem::take(&mut self.stdin);
+        let Pipes { mut input, mut stdin, mut stdout, mut stderr } = pipes;
         let feed = async move {
-            stdin.write_all(&prompt).await?;
+            while let Some(text) = input.next().await {
+                stdin.write_all(text.as_bytes()).await?;
+            }
             stdin.shutdown().await
         };
         let read = async {
@@ -195,9 +235,9 @@ impl Work for AgentWork {
                         stdout_open = count > 0;
                         pulse.send_replace(Pulse::Delivering);
                         for message in self.on_stdout(&out[..count], &mut lines).map_err(folder_fault)? {
-                            // A reader that has gone wants only the result.
-                            let _ = self.sender.send(message).await;
+                            self.deliver(message).await?;
                         }
+                        self.session.fault().map_or(Ok(()), Err)?;
                     }
                     count = stderr.read(&mut err), if stderr_open => {
                         let count = count.unwrap_or(0);
@@ -229,35 +269,39 @@ impl Work for AgentWork {
         alongside(feed, read).await
     }
 
-    fn not_started(&self, _: SpawnFailure, message: &str) -> RunError {
+    fn not_started(&self, reason: SpawnFailure, message: &str) -> RunError {
+        let is_users = self.package.is_none() && reason == SpawnFailure::NotFound;
+        let advice = if is_users {
+            "; put it in the workspace, or add it with --image, --dockerfile or --setup"
+        } else {
+            ""
+        };
         RunError::new(
             ErrorKind::Image,
-            format_args!("{} cannot run in this image: {message}", self.name),
+            format_args!("{} cannot run in this image: {message}{advice}", self.name),
         )
     }
 
     fn judge(&self, exit: Option<ExitStatus>) -> Result<(), RunError> {
-        match (self.session.verdict(), exit) {
-            (Some(Err(error)), _) => Err(error),
-            (Some(Ok(())), None | Some(ExitStatus::Code(0))) => Ok(()),
-            (Some(Ok(())), Some(exit)) => Err(RunError::new(
-                ErrorKind::Exit,
-                format_args!("the agent reported success, then ended with {exit}"),
-            )),
-            (None, exit) => {
-                let how = exit.map(|exit| format!(" with {exit}")).unwrap_or_default();
-                let stderr = text::one_line(
-                    &String::from_utf8_lossy(self.stderr_tail.get_ref()),
-                    STDERR_TAIL_BYTES,
-                );
-                let said =
-                    if stderr.is_empty() { stderr } else { format!("; its stderr ends: {stderr}") };
-                Err(RunError::new(
-                    ErrorKind::MissingResult,
-                    format_args!("the agent ended{how} and gave no result{said}"),
-                ))
+        let (failure, said) =
+            (exit.filter(|&exit| exit != ExitStatus::Code(0)), self.last_words_on_stderr());
+        let (kind, message) = match (self.session.verdict(), failure) {
+            (Some(Err(error)), _) if error.kind == ErrorKind::Setup => {
+                (error.kind, error.message + &said)
             }
-        }
+            (Some(Err(error)), _) => return Err(error),
+            (Some(Ok(())), None) => return Ok(()),
+            (Some(Ok(())), Some(exit)) => {
+                (ErrorKind::Exit, format!("the agent reported success, then ended with {exit}"))
+            }
+            (None, _) if self.session.owes_a_verdict() => {
+                let how = exit.map(|exit| format!(" with {exit}")).unwrap_or_default();
+                (ErrorKind::MissingResult, format!("the agent ended{how} and gave no result{said}"))
+            }
+            (None, None) => return Ok(()),
+            (None, Some(exit)) => (ErrorKind::Agent, format!("the agent ended with {exit}{said}")),
+        };
+        Err(RunError::new(kind, message))
     }
 
     fn last_event(&self) -> Option<String> {
@@ -268,6 +312,21 @@ impl Work for AgentWork {
         result.agent = Some(self.name.clone());
         result.message_count = self.message_count;
         result.report = self.session.report();
+        result.warnings.extend(self.session.warnings());
+        if let Some(own) =
+            self.session.spending().filter(|_| result.spending.models_used.is_empty())
+        {
+            result.spending = Spending { is_self_reported: true, ..own };
+        }
+        let busiest =
+            result.spending.per_model_turns.iter().filter(|it| *it.1 > 0).max_by_key(|it| it.1);
+        let (busiest, report) = (busiest.map(|it| it.0.clone()), &mut result.report);
+        // The agent knows which reply was its own last, and the meter which models really answered.
+        let is_borne_out =
+            |model: &String| busiest.is_none() || result.spending.models_used.contains(model);
+        report.resolved_model =
+            report.resolved_model.take().filter(is_borne_out).or(busiest.clone());
+        report.agent_version = report.agent_version.take().or(self.version.take());
         self.files()
             .and_then(|files| files.stdout.finish().and(files.stderr.finish()))
             .map_err(folder_fault)

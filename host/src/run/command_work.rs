@@ -3,24 +3,21 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use cofferdam_protocol::link::Reader;
 use cofferdam_protocol::{ExitStatus, Spawn, SpawnFailure};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::watch;
 
-use super::work::{Pipes, Pulse, READ_BYTES, Work, alongside, folder_fault};
+use super::work::{Pipes, Pulse, READ_BYTES, Sink, Source, Work, alongside, folder_fault};
 use crate::RunResult;
-use crate::gateway::Endpoint;
+use crate::agent::{Endpoint, Launch};
 use crate::package::Package;
 use crate::result::{ErrorKind, RunError};
 use crate::run_folder::{RunFolder, STDERR, STDOUT, ScrubbedFile};
 use crate::sandbox::layout::Layout;
 
-type Sink = Box<dyn AsyncWrite + Send + Unpin>;
-
 /// Where a command's input comes from and its output goes. The bytes pass unchanged.
 pub struct Stdio {
-    stdin: Box<dyn AsyncRead + Send + Unpin>,
+    stdin: Source,
     stdout: Sink,
     stderr: Sink,
 }
@@ -55,9 +52,9 @@ impl Work for CommandWork {
         None
     }
 
-    fn spawn(&mut self, _: &Layout, gateway: Option<&Endpoint>) -> Spawn {
+    fn launch(&mut self, _: &Layout, gateway: Option<&Endpoint>) -> Launch {
         let env = gateway.into_iter().flat_map(Endpoint::variables).collect();
-        Spawn { env, ..Spawn::new(&self.argv) }
+        Launch::new(Spawn { env, ..Spawn::new(&self.argv) }, "")
     }
 
     async fn pump(
@@ -116,7 +113,7 @@ impl Work for CommandWork {
 }
 
 async fn relay(
-    mut from: Reader,
+    mut from: Source,
     to: &mut Sink,
     log: &mut Option<ScrubbedFile>,
     pulse: &watch::Sender<Pulse>,

@@ -20,8 +20,6 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 pub struct Config {
     /// The agent's name.
     pub agent: Option<String>,
-    /// The model.
-    pub model: Option<String>,
     /// For [`Runner::with_defaults`](crate::Runner::with_defaults).
     #[serde(flatten)]
     pub options: RunOptions,
@@ -65,15 +63,34 @@ impl Config {
             };
         }
         config.options.origin = Some(origin);
+        config.find_references();
         Ok(config)
     }
 
+    /// A value that is all `$NAME` or `${NAME}` is one of the host's variables, and `$$` starts one that is not.
+    fn find_references(&mut self) {
+        let RunOptions { env, env_from_host, .. } = &mut self.options;
+        env.retain(|name, value| {
+            let Some(rest) = value.expose().strip_prefix('$') else { return true };
+            let source = rest.strip_prefix('{').and_then(|it| it.strip_suffix('}')).unwrap_or(rest);
+            let is_name = source.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+                && source.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            if is_name {
+                env_from_host.insert(name.clone(), source.into());
+            } else if rest.starts_with('$') {
+                *value = rest.into();
+            }
+            !is_name
+        });
+    }
+
     fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        let RunOptions { workspace, sandbox, env_files, gateway, .. } = &mut self.options;
+        let RunOptions { agent, workspace, sandbox, env_files, gateway, .. } = &mut self.options;
         let workspace = if let Some(Workspace::Dir(path)) = workspace { Some(path) } else { None };
         let mounts = sandbox.mounts.iter_mut().flatten().map(|mount| &mut mount.source);
         mounts
             .chain(workspace)
+            .chain(agent.paths())
             .chain(&mut sandbox.dockerfile)
             .chain(&mut sandbox.build_context)
             .chain(
@@ -114,7 +131,12 @@ fn parse(text: &str) -> Result<Config, Mistake> {
             (offset, format!("{name}: {}{hint}", error.message()))
         })?;
         // Every line after `[env]` belongs to it, which is easy to miss.
-        let mut variables = value.get_ref().as_table().into_iter().flat_map(|it| it.keys());
+        let mut variables = value
+            .get_ref()
+            .as_table()
+            .filter(|_| name != "agent_settings")
+            .into_iter()
+            .flat_map(|it| it.keys());
         if let Some(stray) = variables.find(|it| keys.contains(&it.get_ref().as_ref())) {
             return Err((
                 stray.span().start,
@@ -130,7 +152,7 @@ fn unknown(name: &str, is_table: bool, keys: &[&str]) -> String {
     let likeness = |key: &&&str| strsim::jaro_winkler(&typed, key);
     let nearest = keys.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     let tables = if is_table {
-        "; the only tables are [env] and [openrouter_routing], and all other keys go above them"
+        "; the only tables are [env], [fields], [agent_settings] and [openrouter_routing], and all other keys go above them"
     } else {
         ""
     };

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use futures_util::stream::{self, StreamExt};
+
+use crate::agent::Launch;
 use crate::gateway::{Variables, is_for_the_gateway_alone};
 use crate::secret::{
     Keys, MODEL_KEY_VARIABLES, Scrubber, is_distinctive, is_sensitive_name, random_hex,
@@ -65,6 +68,26 @@ impl Credentials {
     /// The text with the placeholder in place of any model key.
     pub(super) fn conceal(&self, text: &str) -> String {
         self.keys.distinctive.replace(text, &self.placeholder)
+    }
+
+    pub(super) fn conceal_in(&self, launch: &mut Launch) {
+        launch
+            .spawn
+            .argv
+            .iter_mut()
+            .chain(launch.spawn.env.values_mut())
+            .for_each(|text| *text = self.conceal(text));
+        for file in launch
+            .files
+            .iter_mut()
+            .chain(&mut launch.lent)
+            .filter(|file| self.keys.distinctive.is_in(&file.bytes))
+        {
+            file.bytes = self.conceal(&String::from_utf8_lossy(&file.bytes)).into();
+        }
+        let (keys, placeholder) = (self.keys.distinctive.clone(), self.placeholder.clone());
+        let stdin = std::mem::replace(&mut launch.stdin, stream::empty().boxed());
+        launch.stdin = stdin.map(move |text| keys.replace(&text, &placeholder)).boxed();
     }
 
     /// The user's variables, as a process may see them.

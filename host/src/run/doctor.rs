@@ -6,19 +6,14 @@ use std::{fs, io};
 use cofferdam_protocol::client;
 
 use super::request::Request;
-use super::{RunOptions, Runner};
+use super::{RunOptions, Runner, fit};
 use crate::agent::Agent;
 use crate::sandbox::{self, Backend, Sandbox, SandboxError};
 use crate::{Check, ConfigError, Verdict, text};
 
 impl Runner {
     /// Tries each link that a run with these options needs. One that rests on a fault is left out.
-    pub async fn diagnose(
-        &self,
-        agent: &dyn Agent,
-        model: Option<&str>,
-        options: RunOptions,
-    ) -> Vec<Check> {
+    pub async fn diagnose(&self, agent: &dyn Agent, options: RunOptions) -> Vec<Check> {
         let environment = &self.context.environment;
         let mut checks = vec![
             folder("cache", environment.cache_dir(), "COFFERDAM_CACHE_DIR"),
@@ -36,7 +31,11 @@ impl Runner {
             }
             Err(error) => Check::fault("workspace", error),
         });
-        let request = match self.rehearsal(options) {
+        let fitting = fit::check(agent, &options.clone().over(&self.defaults), None);
+        let prepared = fitting
+            .and_then(|()| self.rehearsal(Some(agent), options))
+            .and_then(|mut request| request.session(agent, "".into()).map(|_| request));
+        let request = match prepared {
             Ok(request) => request,
             Err(error) => return [checks, vec![Check::fault("options", error)]].concat(),
         };
@@ -44,7 +43,7 @@ impl Runner {
             request.spec.warnings.iter().map(|it| Check::new("options", Verdict::Note, it)),
         );
         self.try_sandbox(&request, agent, &mut checks).await;
-        match request.plan(environment, Some((agent, model))) {
+        match request.plan(environment, Some(agent)) {
             Ok(plan) => checks
                 .extend(plan.try_upstream().await.into_iter().map(|it| Check::of("model", it))),
             Err(error) => checks.push(Check::fault("model", error)),
@@ -56,7 +55,7 @@ impl Runner {
     }
 
     async fn try_sandbox(&self, request: &Request, agent: &dyn Agent, checks: &mut Vec<Check>) {
-        if request.options.sandbox.backend != Some(Backend::Local) {
+        if request.options.sandbox.backend != Some(Backend::Local) && request.account.is_none() {
             let engine = Check::of("engine", sandbox::describe_engine(&self.context).await);
             checks.push(engine.clone());
             if engine.is_fault() {
@@ -69,7 +68,7 @@ impl Runner {
             );
             checks.extend((kept > 0).then(|| Check::new("containers", Verdict::Note, note)));
         }
-        let package = agent.package();
+        let package = request.package(agent);
         let sandbox = match Sandbox::start(&self.context, &request.spec, package.as_ref()).await {
             Ok(sandbox) => sandbox,
             Err(error @ SandboxError::Package(_)) => {
@@ -84,7 +83,7 @@ impl Runner {
             try_tunnel(&sandbox).await.map(|()| "the sandbox can reach the gateway"),
         ));
         if let Some(package) = package {
-            checks.push(match sandbox.try_agent(&package, true).await {
+            checks.push(match sandbox.try_agent(&package).await {
                 Err(error) if request.options.has_setup() => {
                     Check::new(package.name, Verdict::Note, format!("before setup, {error}"))
                 }

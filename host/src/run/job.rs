@@ -12,15 +12,14 @@ use futures_util::future::OptionFuture;
 use humantime::format_rfc3339_millis;
 use tokio_util::sync::CancellationToken;
 
-use super::credentials::Credentials;
+use super::execute::{Execution, add_proxy};
 use super::request::Request;
 use super::setup::Setup;
-use super::supervise::supervise;
 use super::variables;
-use super::verdict::{self, Evidence};
+use super::verdict;
 use super::work::{Work, folder_fault};
 use crate::context::Context;
-use crate::gateway::{Egress, Gateway, Outcome, Phase, Plan};
+use crate::gateway::{Gateway, Outcome, Phase, Plan};
 use crate::result::{ErrorKind, RunError};
 use crate::run_folder::RunFolder;
 use crate::sandbox::{Cleanup, Sandbox};
@@ -60,10 +59,6 @@ impl Job {
         })
     }
 
-    pub(super) fn credentials(&self) -> &Credentials {
-        &self.request.credentials
-    }
-
     pub(super) fn folder(&self) -> &Arc<RunFolder> {
         &self.folder
     }
@@ -85,6 +80,11 @@ impl Job {
         let Outcome { spending, report, warnings } = self.gateway.outcome();
         (self.result.spending, self.result.gateway) = (spending, report);
         self.result.warnings.extend(warnings);
+        if self.request.account.is_some() {
+            // One call holds all of its turns, and no fee for the container is known.
+            self.result.spending.is_estimate |= self.result.spending.cost_usd.is_some();
+            self.result.gateway.budget_usd = None;
+        }
         if let Err(error) = work.conclude(&mut self.result) {
             self.result.fail(error);
         }
@@ -103,7 +103,7 @@ impl Job {
         (self.context.on_progress)(Progress::Done);
         let sandbox = started.ok_or_else(verdict::cancelled)??;
         self.warn(sandbox.warnings().to_vec());
-        self.result.sandbox = Some(sandbox.summary());
+        self.result.sandbox = self.request.account.is_none().then(|| sandbox.summary());
 
         let fetched = self.use_sandbox(&sandbox, work, cancel).await.unwrap_or_else(|error| {
             self.result.cut_short(error);
@@ -172,10 +172,12 @@ impl Job {
                 .transpose()?;
             Ok::<_, RunError>((copied, setup))
         };
-        let (copied, _setup) =
+        let (mut copied, _setup) =
             cancel.run_until_cancelled(preparing).await.ok_or_else(verdict::cancelled)??;
 
-        match self.execute(sandbox, work, cancel).await {
+        let Self { context, request, gateway, result, .. } = self;
+        let execution = Execution { context, request, gateway, sandbox, copied: copied.as_mut() };
+        match execution.run(work, cancel, result).await {
             Ok(()) => {}
             Err(client::Error::SpawnFailed { reason: SpawnFailure::Directory, message }) => {
                 return Err(RunError::new(
@@ -215,7 +217,7 @@ impl Job {
         env.extend(
             credentials
                 .for_sandbox(self.gateway.has_model())
-                .filter(|(name, _)| !variables::is_from_a_file(options, name)),
+                .filter(|(name, _)| options.named_variables().any(|it| it == name)),
         );
         let egress = match self.gateway.open_egress(sandbox.client(), Phase::Setup).await {
             Ok(egress) => egress,
@@ -239,40 +241,6 @@ impl Job {
         Ok(Some(setup))
     }
 
-    async fn execute(
-        &mut self,
-        sandbox: &Sandbox,
-        work: &mut impl Work,
-        cancel: &CancellationToken,
-    ) -> Result<(), client::Error> {
-        let (client, gateway, Request { options, credentials, .. }) =
-            (sandbox.client(), &mut self.gateway, &self.request);
-        // Named ports first, so that no chosen one takes their place.
-        let egress = gateway.open_egress(client, Phase::Run).await?;
-        let endpoint = gateway.open(client).await?;
-        let mut spawn = work.spawn(sandbox.layout(), endpoint.as_ref());
-        spawn.cwd.get_or_insert_with(|| sandbox.layout().workdir.clone());
-        spawn.env.extend([variables::git_author()]);
-        // Over the agent's defaults.
-        spawn.env.extend(sandbox.passed_on().iter().cloned());
-        spawn.env.extend(credentials.for_sandbox(endpoint.is_some()));
-        add_proxy(&mut spawn.env, &egress);
-
-        let process = client.spawn(spawn).await?;
-        let ending = supervise(client, process, work, options, cancel, gateway.stopping()).await?;
-        egress.close().await;
-        gateway.close().await;
-        let (limits, usage) = (sandbox.report().limits, sandbox.inspect().await?.usage);
-        self.result.sandbox.iter_mut().for_each(|sandbox| sandbox.usage = usage);
-        verdict::decide(
-            Evidence { ending, limits, usage, gateway },
-            work,
-            options,
-            &mut self.result,
-        );
-        Ok(())
-    }
-
     fn close(mut self) -> RunResult {
         let result = &mut self.result;
         result.ended_at = format_rfc3339_millis(SystemTime::now()).to_string();
@@ -288,11 +256,6 @@ impl Job {
         }
         self.result
     }
-}
-
-fn add_proxy(env: &mut BTreeMap<String, String>, egress: &Egress) {
-    env.extend(egress.variables.iter().cloned());
-    variables::spare_loopback(env);
 }
 
 async fn workspace_fault(sandbox: &Sandbox, error: WorkspaceError) -> RunError {

@@ -6,12 +6,16 @@ mod config;
 mod credentials;
 mod doctor;
 mod env_file;
+mod execute;
+mod fit;
 mod job;
 mod lines;
 mod options;
 mod request;
+mod running;
 mod setup;
 mod supervise;
+mod transcripts;
 mod upkeep;
 mod variables;
 mod verdict;
@@ -25,7 +29,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::agent::{Agent, Task};
+use crate::agent::{Agent, AgentOptions, BUILT_IN, Task};
 use crate::context::Context;
 use crate::result::{ErrorKind, RunError};
 use crate::sandbox::{Sandbox, SandboxError, SandboxOptions, Spec};
@@ -47,18 +51,51 @@ const QUEUED_MESSAGES: usize = 16;
 pub struct Runner {
     context: Context,
     defaults: Arc<RunOptions>,
+    agents: Vec<&'static dyn Agent>,
 }
 
 impl Runner {
     /// A runner that takes its keys, engine and folders from this environment.
     pub fn new(environment: Environment) -> Self {
-        Self { context: Context::new(environment), defaults: Arc::default() }
+        Self {
+            context: Context::new(environment),
+            defaults: Arc::default(),
+            agents: BUILT_IN.into(),
+        }
     }
 
     /// Sets the options that each run's own go [over](RunOptions::over), such as a [`Config`]'s.
     #[must_use]
     pub fn with_defaults(self, defaults: RunOptions) -> Self {
         Self { defaults: Arc::new(defaults), ..self }
+    }
+
+    /// Registers an agent under its name, in place of any other of that name.
+    #[must_use]
+    pub fn with_agent(mut self, agent: &'static dyn Agent) -> Self {
+        match self.agents.iter_mut().find(|other| other.name() == agent.name()) {
+            Some(other) => *other = agent,
+            None => self.agents.push(agent),
+        }
+        self
+    }
+
+    /// The built-in agents and the registered ones. The first is the default.
+    pub fn agents(&self) -> &[&'static dyn Agent] {
+        &self.agents
+    }
+
+    /// The agent with this name.
+    pub fn agent(&self, name: &str) -> Result<&'static dyn Agent, ConfigError> {
+        let unknown = || ConfigError::UnknownAgent {
+            name: name.into(),
+            known: self.agents.iter().map(|it| it.name().into()).collect(),
+        };
+        self.agents
+            .iter()
+            .copied()
+            .find(|agent| agent.name().eq_ignore_ascii_case(name))
+            .ok_or_else(unknown)
     }
 
     /// Is told of slow steps before a run starts, such as building an image.
@@ -72,30 +109,31 @@ impl Runner {
     pub fn run(
         &self,
         agent: &dyn Agent,
-        task: &Task,
+        task: impl Into<Task>,
         options: RunOptions,
     ) -> Result<Run, ConfigError> {
-        if task.prompt.trim().is_empty() {
+        let (mut task, merged) = (task.into(), options.clone().over(&self.defaults));
+        fit::check(agent, &merged, Some(&task))?;
+        if task.prompt.trim().is_empty()
+            && merged.agent.skill.is_none()
+            && merged.agent.command.is_none()
+        {
             return Err(ConfigError::Option { option: "the prompt", reason: "it is empty".into() });
         }
-        if task
-            .model
-            .as_deref()
-            .is_some_and(|model| model.is_empty() || model.contains(char::is_control))
-        {
-            return Err(ConfigError::Option {
-                option: "the model",
-                reason: "it must be a model's name".into(),
-            });
-        }
-        let request = self.request(options)?;
-        let plan = request.plan(&self.context.environment, Some((agent, task.model.as_deref())))?;
+        let (mut request, on_message) =
+            (self.request(Some(agent), options)?, task.on_message.take());
+        let (session, package) = (request.session(agent, task)?, request.package(agent));
+        let plan = request.plan(&self.context.environment, Some(agent))?;
         let job = Job::new(&self.context, request, plan)?;
-        let session = agent
-            .prepare(&Task { prompt: job.credentials().conceal(&task.prompt), ..task.clone() })?;
         job.folder().claim()?;
         let (sender, messages) = mpsc::channel(QUEUED_MESSAGES);
-        let work = AgentWork::new(agent, session, job.folder().clone(), sender);
+        let work = AgentWork::new(
+            agent.name(),
+            package,
+            session,
+            job.folder().clone(),
+            (sender, on_message),
+        );
         Ok(Run::spawn(job, work, messages))
     }
 
@@ -112,14 +150,19 @@ impl Runner {
                 reason: "it needs a program, and can hold no NUL".into(),
             });
         }
-        let request = self.request(options)?;
+        if options.agent != AgentOptions::default() {
+            return Err(ConfigError::Option {
+                option: "an agent's option",
+                reason: "a command has no agent".into(),
+            });
+        }
+        let request = self.request(None, options)?;
         let keeps_logs = request.options.out.is_some();
         let plan = request.plan(&self.context.environment, None)?;
         let job = Job::new(&self.context, request, plan)?;
         if keeps_logs {
             job.folder().claim()?;
         }
-        let argv = argv.iter().map(|argument| job.credentials().conceal(argument)).collect();
         let work = CommandWork::new(argv, stdio, keeps_logs.then(|| job.folder().clone()));
         Ok(Run::spawn(job, work, mpsc::channel(1).1))
     }
@@ -131,8 +174,17 @@ impl Runner {
         Sandbox::start(&self.context, &spec, None).await
     }
 
-    fn request(&self, options: RunOptions) -> Result<Request, ConfigError> {
-        Request::new(&self.context.environment, options, &self.defaults)
+    fn request(
+        &self,
+        agent: Option<&dyn Agent>,
+        options: RunOptions,
+    ) -> Result<Request, ConfigError> {
+        Request::new(
+            &self.context.environment,
+            options,
+            &self.defaults,
+            agent.map(|it| it.abilities().access),
+        )
     }
 }
 

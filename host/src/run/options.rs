@@ -11,6 +11,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use crate::agent::AgentOptions;
 use crate::sandbox::SandboxOptions;
 use crate::{ConfigError, GatewayOptions, Secret, Workspace, value};
 
@@ -22,6 +23,10 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 #[serde(default)]
 #[non_exhaustive]
 pub struct RunOptions {
+    /// How the agent is to work. A command has no use for these.
+    #[arg(skip)]
+    #[serde(flatten)]
+    pub agent: AgentOptions,
     /// The folder to work on, or none (default: the current one)
     #[arg(long, value_name = "DIR|none", help_heading = "Workspace")]
     #[schemars(with = "Option<String>")]
@@ -63,6 +68,10 @@ pub struct RunOptions {
     #[serde(deserialize_with = "variables")]
     #[schemars(schema_with = "variables_schema")]
     pub env: BTreeMap<String, Secret>,
+    /// Variables that take the value of one of yours, by its name. In the file, `KEY = "$NAME"`.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub env_from_host: BTreeMap<String, String>,
     /// The budget, the hosts and what answers in the model's place.
     #[command(flatten)]
     #[serde(flatten)]
@@ -84,9 +93,15 @@ impl RunOptions {
     pub fn over(self, defaults: &Self) -> Self {
         let mut defaults = defaults.clone();
         let forwards = |name: &String| self.forward_env.iter().flatten().any(|it| it == name);
-        defaults.env.retain(|name, _| !forwards(name));
-        defaults.unset_env.retain(|name| !forwards(name) && !self.env.contains_key(name));
+        let sets = |name: &String| {
+            forwards(name) || self.env.contains_key(name) || self.env_from_host.contains_key(name)
+        };
+        defaults.env.retain(|name, _| !sets(name));
+        defaults.env_from_host.retain(|name, _| !sets(name));
+        defaults.unset_env.retain(|name| !sets(name));
         Self {
+            agent: self.agent.over(&defaults.agent),
+            env_from_host: defaults.env_from_host.into_iter().chain(self.env_from_host).collect(),
             workspace: self.workspace.or(defaults.workspace),
             read_only: self.read_only.or(defaults.read_only),
             bind: self.bind.or(defaults.bind),
@@ -102,6 +117,16 @@ impl RunOptions {
             out: self.out.or(defaults.out),
             origin: self.origin.or(defaults.origin),
         }
+    }
+
+    /// The variables that are set by name, and not through a file.
+    pub(super) fn named_variables(&self) -> impl Iterator<Item = &String> {
+        let named = self
+            .env
+            .keys()
+            .chain(self.env_from_host.keys())
+            .chain(self.forward_env.iter().flatten());
+        named.filter(|name| !self.unset_env.contains(name))
     }
 
     pub(super) fn has_setup(&self) -> bool {
@@ -125,7 +150,12 @@ impl RunOptions {
             .chain(self.env_files.iter().flatten());
         // In its place, a link would have the next run mount something else.
         let mounted = self.sandbox.mounts.iter().flatten().map(|mount| &mount.source);
-        named.chain(mounted).cloned().chain(build).collect()
+        named
+            .chain(mounted)
+            .cloned()
+            .chain(build)
+            .chain(self.agent.clone().paths().map(std::mem::take))
+            .collect()
     }
 
     pub(super) fn validate(&self) -> Result<(), ConfigError> {

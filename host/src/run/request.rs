@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use super::credentials::Credentials;
 use super::{RunOptions, variables};
-use crate::agent::Agent;
-use crate::gateway::{Caller, Plan, credentials_file};
-use crate::sandbox::{Bound, Spec};
+use crate::agent::{Agent, Brief, ModelAccess, PermissionMode, Session, Task};
+use crate::gateway::{Access, Account, Caller, Dialect, Plan, credentials_file};
+use crate::package::Package;
+use crate::sandbox::{Backend, Bound, Spec};
 use crate::withheld::Withheld;
 use crate::workspace::Guarded;
 use crate::{ConfigError, Environment};
@@ -17,6 +18,10 @@ pub(super) struct Request {
     /// The folder to copy in, and what must not cross. A bound one is in the spec.
     pub(super) copy: Option<(PathBuf, Guarded)>,
     pub(super) credentials: Credentials,
+    /// For an agent that runs at OpenAI. The sandbox then only holds the copy of the workspace.
+    pub(super) account: Option<Account>,
+    workspace: Option<PathBuf>,
+    withheld: Withheld,
 }
 
 impl Request {
@@ -24,10 +29,14 @@ impl Request {
         environment: &Environment,
         asked: RunOptions,
         defaults: &RunOptions,
+        access: Option<ModelAccess>,
     ) -> Result<Self, ConfigError> {
-        let (sandbox, names_hosts) = (asked.sandbox.clone(), asked.gateway.names_hosts());
+        let (mut sandbox, names_hosts) = (asked.sandbox.clone(), asked.gateway.names_hosts());
         let mut options = asked.over(defaults);
         options.validate()?;
+        if access.is_some() && options.agent.permission_mode == Some(PermissionMode::Plan) {
+            options.read_only = Some(true);
+        }
         let credentials =
             Credentials::gather(environment, variables::gather(&options, environment)?);
 
@@ -54,14 +63,19 @@ impl Request {
         };
 
         let folder = options.workspace.clone().unwrap_or_default().resolve(environment)?;
-        let (bound, copy) = match folder {
+        let (bound, copy) = match folder.clone() {
             Some(path) if options.bind == Some(true) => {
                 (Some(Bound { path, read_only: options.read_only == Some(true) }), None)
             }
             folder => (None, folder.map(|path| (path, guarded))),
         };
         let opens_network = sandbox.backend.is_some() || sandbox.network.is_some();
-        let mut spec = Spec::new(sandbox, &defaults.sandbox, bound, withheld)?;
+        let is_hosted = access == Some(ModelAccess::Hosted);
+        let account =
+            is_hosted.then(|| Account::find(&credentials.variables(environment))).transpose()?;
+        sandbox.backend = if is_hosted { Some(Backend::Local) } else { sandbox.backend };
+        let mut spec = Spec::new(sandbox, &defaults.sandbox, bound, withheld.clone())?;
+        spec.warnings.retain(|_| !is_hosted);
         if spec.has_network() && options.gateway.names_hosts() {
             let reason = "with --network or --backend local every host can be reached";
             if names_hosts || !opens_network {
@@ -70,20 +84,62 @@ impl Request {
             spec.warnings.push(format!("the default allowlist does not apply: {reason}"));
             (options.gateway.allow_hosts, options.gateway.setup_allow_hosts) = (None, None);
         }
-        Ok(Self { options, spec, copy, credentials })
+        if let Some(ModelAccess::Own { hosts, .. }) = access.filter(|_| !spec.has_network()) {
+            options
+                .gateway
+                .allow_hosts
+                .get_or_insert_default()
+                .extend(hosts.iter().filter_map(|host| host.parse().ok()));
+        }
+        Ok(Self { options, spec, copy, credentials, account, workspace: folder, withheld })
     }
 
-    /// The gateway for an agent and its model, or with `None` for a command.
+    /// Reads what the options name, and has the agent prepare for the task.
+    pub(super) fn session(
+        &mut self,
+        agent: &dyn Agent,
+        task: Task,
+    ) -> Result<Box<dyn Session>, ConfigError> {
+        let options = &mut self.options;
+        let mut brief = Brief::gather(
+            task,
+            options.agent.clone(),
+            &agent.abilities(),
+            self.workspace.clone(),
+            &self.withheld,
+        )?;
+        brief.prompt = self.credentials.conceal(&brief.prompt);
+        (brief.timeout, brief.budget_usd) = (options.time_limit(), options.gateway.budget_usd());
+        brief.is_bound = self.workspace.is_some() && self.copy.is_none();
+        self.spec.warnings.append(&mut brief.warnings);
+        let session = agent.prepare(brief)?;
+        // The user's own come last, and win.
+        options.gateway.prices.get_or_insert_default().splice(..0, session.prices());
+        Ok(session)
+    }
+
+    pub(super) fn package(&self, agent: &dyn Agent) -> Option<Package> {
+        agent.package(self.options.agent.agent_version.as_deref())
+    }
+
+    /// The gateway for an agent, or with `None` for a command.
     pub(super) fn plan(
         &self,
         environment: &Environment,
-        agent: Option<(&dyn Agent, Option<&str>)>,
+        agent: Option<&dyn Agent>,
     ) -> Result<Plan, ConfigError> {
-        let caller = agent.map(|(agent, model)| Caller {
-            dialect: agent.dialect(),
-            model,
-            volatile: agent.volatile(),
-        });
+        let access = |agent: &dyn Agent| match agent.abilities().access {
+            ModelAccess::Gateway(dialect) => Access::One { dialect, prefers_litellm: false },
+            ModelAccess::LiteLlm(dialect) => Access::One { dialect, prefers_litellm: true },
+            ModelAccess::Hosted => {
+                Access::One { dialect: Dialect::Responses, prefers_litellm: false }
+            }
+            ModelAccess::Any => Access::Any,
+            ModelAccess::Own { .. } => Access::Closed,
+        };
+        let model = self.options.agent.model.as_deref();
+        let caller =
+            agent.map(|agent| Caller { access: access(agent), model, volatile: agent.volatile() });
         let (variables, Credentials { placeholder, keys, .. }) =
             (self.credentials.variables(environment), &self.credentials);
         Plan::new(

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use cofferdam_protocol::client::{self, Client, Process};
+use cofferdam_protocol::client::{self, Client};
 use cofferdam_protocol::{ExitStatus, Signal};
 use futures_util::FutureExt;
 use tokio::sync::watch;
@@ -11,11 +11,9 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::RunOptions;
-use super::work::{Pipes, Pulse, Work, alongside};
+use super::running::Running;
+use super::work::{Pulse, Work, alongside};
 use crate::result::RunError;
-
-/// From SIGTERM to SIGKILL.
-const TERM_GRACE: Duration = Duration::from_secs(2);
 
 /// How long children that hold its pipes may outlive the process.
 const DRAIN_GRACE: Duration = Duration::from_millis(250);
@@ -48,19 +46,16 @@ pub(super) struct Ending {
 
 pub(super) async fn supervise(
     client: &Client,
-    process: Process,
+    Running { pipes, mut handle }: Running,
     work: &mut impl Work,
     options: &RunOptions,
     cancel: &CancellationToken,
     refused: impl Future<Output = ()>,
 ) -> Result<Ending, client::Error> {
-    let Process { stdin, stdout, stderr, mut handle } = process;
     let (pulse, pulses) = watch::channel(Pulse::Working);
     // Holds the pump's outcome once it has ended.
     let output = watch::Sender::new(None);
-    let mut pump = pin!(async {
-        output.send_replace(Some(work.pump(Pipes { stdin, stdout, stderr }, &pulse).await))
-    });
+    let mut pump = pin!(async { output.send_replace(Some(work.pump(pipes, &pulse).await)) });
     let output_ended = async || drop(output.subscribe().wait_for(Option::is_some).await);
     let output_fault = || output.borrow().clone().and_then(Result::err).map(Stop::Output);
 
@@ -81,7 +76,7 @@ pub(super) async fn supervise(
         };
         if stop.is_some() {
             client.signal_all(Signal::Term).await?;
-            let _ = timeout(TERM_GRACE, handle.wait()).await;
+            handle.wind_down().await;
         }
         let _ = timeout(DRAIN_GRACE, output_ended()).await;
         client.signal_all(Signal::Kill).await?;

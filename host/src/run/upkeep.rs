@@ -2,8 +2,9 @@
 
 use super::request::Request;
 use super::{RunOptions, Runner};
-use crate::agent::{Agent, BUILT_IN};
+use crate::agent::{self, Agent};
 use crate::context::Context;
+use crate::gateway::{Account, Variables};
 use crate::sandbox::{
     self, Cleanup, ContainerInfo, Removal, Removed, Sandbox, SandboxError, images,
 };
@@ -18,7 +19,7 @@ impl Runner {
         agents: &[&dyn Agent],
         tag: &str,
     ) -> Result<(), SandboxError> {
-        let packages: Vec<_> = agents.iter().filter_map(|agent| agent.package()).collect();
+        let packages: Vec<_> = agents.iter().filter_map(|agent| agent.package(None)).collect();
         self.concluded(images::build(&self.context, from, &packages, tag).await)
     }
 
@@ -29,9 +30,9 @@ impl Runner {
         required: &[&dyn Agent],
     ) -> Result<Vec<Check>, SandboxError> {
         let names: Vec<_> = required.iter().map(|agent| agent.name()).collect();
-        let others = BUILT_IN.iter().filter(|agent| !names.contains(&agent.name()));
+        let others = self.agents.iter().filter(|agent| !names.contains(&agent.name()));
         let packages: Vec<_> =
-            required.iter().chain(others).filter_map(|agent| agent.package()).collect();
+            required.iter().chain(others).filter_map(|agent| agent.package(None)).collect();
         self.concluded(images::check(&self.context, image, &packages, &names).await)
     }
 
@@ -46,9 +47,12 @@ impl Runner {
         let env_files = options.clone().over(&self.defaults).env_files.into_iter().flatten();
         (options.env_files, options.forward_env) =
             (Some(env_files.filter(|file| file.exists()).collect()), Some(Vec::new()));
-        let request = self.rehearsal(options)?;
+        options.unset_env.extend(
+            options.env_from_host.keys().chain(self.defaults.env_from_host.keys()).cloned(),
+        );
+        let request = self.rehearsal(None, options)?;
         let context = Context { fills_cache: true, ..self.context.clone() };
-        let package = agent.and_then(Agent::package);
+        let package = agent.and_then(|agent| request.package(agent));
         let sandbox =
             self.concluded(Sandbox::start(&context, &request.spec, package.as_ref()).await)?;
         // Setup commands may bring what it lacks.
@@ -59,12 +63,21 @@ impl Runner {
     }
 
     /// A request for the same sandbox, which is never kept and copies nothing.
-    pub(super) fn rehearsal(&self, mut options: RunOptions) -> Result<Request, crate::ConfigError> {
+    pub(super) fn rehearsal(
+        &self,
+        agent: Option<&dyn Agent>,
+        mut options: RunOptions,
+    ) -> Result<Request, crate::ConfigError> {
         options.sandbox.cleanup = Some(Cleanup::Always);
-        if options.bind.or(self.defaults.bind) != Some(true) {
+        // A skill is looked for in the workspace.
+        let seeks_skill = agent.is_some()
+            && options.agent.skill.as_ref().or(self.defaults.agent.skill.as_ref()).is_some();
+        if options.bind.or(self.defaults.bind) != Some(true) && !seeks_skill {
             options.workspace = Some(Workspace::None);
         }
-        self.request(options)
+        let mut request = self.request(agent, options)?;
+        request.copy = None;
+        Ok(request)
     }
 
     /// Starts a kept container again: this one, or this machine's newest. It has its files, and no
@@ -81,7 +94,22 @@ impl Runner {
     /// Removes what dead processes left, and whatever else is asked for. A runner's first sandbox
     /// starts the first part by itself, in the background.
     pub async fn remove(&self, removal: &Removal) -> Result<Removed, SandboxError> {
-        sandbox::remove(&self.context, removal).await
+        let mut hosted = Vec::new();
+        if let Ok(account) = Account::find(&Variables {
+            given: &Default::default(),
+            host: &self.context.environment,
+        }) {
+            match agent::sweep_hosted(&self.context, account, removal.cache).await {
+                Ok(ids) => hosted = ids,
+                Err(reason) => (self.context.on_progress)(Progress::Warning(reason)),
+            }
+        }
+        match sandbox::remove(&self.context, removal).await {
+            Err(SandboxError::NoEngine { .. }) if !hosted.is_empty() => {
+                Ok(Removed { hosted, ..Removed::default() })
+            }
+            removed => Ok(Removed { hosted, ..removed? }),
+        }
     }
 
     pub(super) fn concluded<T>(&self, outcome: T) -> T {

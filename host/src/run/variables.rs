@@ -30,15 +30,15 @@ pub(super) fn gather(
     {
         variables.insert(name.clone(), environment.require(name)?.into());
     }
+    for (name, source) in
+        options.env_from_host.iter().filter(|(name, _)| !options.unset_env.contains(name))
+    {
+        variables.insert(name.clone(), environment.require(source)?.into());
+    }
     variables.extend(options.env.clone());
     variables.retain(|name, _| !options.unset_env.contains(name));
     variables.iter().try_for_each(|(name, value)| check(name, value.expose()))?;
     Ok(variables)
-}
-
-/// Such a variable is for the agent's process alone.
-pub(super) fn is_from_a_file(options: &RunOptions, name: &String) -> bool {
-    !options.env.contains_key(name) && !options.forward_env.iter().flatten().any(|it| it == name)
 }
 
 /// Git's last resort for an author. The user's global configuration is not in a container.

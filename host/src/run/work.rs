@@ -1,11 +1,12 @@
 //! What differs between running an agent and running a command.
 
-use cofferdam_protocol::link::{Reader, Writer};
-use cofferdam_protocol::{ExitStatus, Spawn, SpawnFailure};
+use cofferdam_protocol::{ExitStatus, SpawnFailure};
+use futures_util::stream::BoxStream;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 
 use crate::RunResult;
-use crate::gateway::Endpoint;
+use crate::agent::{Endpoint, Launch};
 use crate::package::Package;
 use crate::result::{ErrorKind, RunError};
 use crate::sandbox::layout::Layout;
@@ -16,7 +17,10 @@ pub(super) const READ_BYTES: usize = 128 << 10;
 pub(super) trait Work: Send + 'static {
     fn package(&self) -> Option<Package>;
 
-    fn spawn(&mut self, layout: &Layout, gateway: Option<&Endpoint>) -> Spawn;
+    fn launch(&mut self, layout: &Layout, gateway: Option<&Endpoint>) -> Launch;
+
+    /// Takes the launch's report file.
+    fn read_report(&mut self, _text: &str) {}
 
     /// Moves input and output until the output ends. A lost bridge just ends it: the caller has
     /// its own way to learn of that. It may be dropped at any point.
@@ -39,10 +43,15 @@ pub(super) trait Work: Send + 'static {
 }
 
 pub(super) struct Pipes {
-    pub(super) stdin: Writer,
-    pub(super) stdout: Reader,
-    pub(super) stderr: Reader,
+    /// What the launch has for `stdin`.
+    pub(super) input: BoxStream<'static, String>,
+    pub(super) stdin: Sink,
+    pub(super) stdout: Source,
+    pub(super) stderr: Source,
 }
+
+pub(super) type Source = Box<dyn AsyncRead + Send + Unpin>;
+pub(super) type Sink = Box<dyn AsyncWrite + Send + Unpin>;
 
 /// Sent after each piece of output.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

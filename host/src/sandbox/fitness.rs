@@ -24,22 +24,26 @@ enum Trial {
 impl Sandbox {
     /// An agent that was baked in has been tried already, when its image was built.
     pub(crate) async fn admit(&self, agent: &Package) -> Result<(), SandboxError> {
-        self.try_agent(agent, !self.holder.held().is_some_and(|held| held.has_agent_baked_in)).await
+        let is_baked_in = self.holder.held().is_some_and(|held| held.has_agent_baked_in);
+        if is_baked_in { Ok(()) } else { self.try_agent(agent).await }
     }
 
-    pub(crate) async fn try_agent(
-        &self,
-        agent: &Package,
-        starts_it: bool,
-    ) -> Result<(), SandboxError> {
+    pub(crate) async fn try_agent(&self, agent: &Package) -> Result<(), SandboxError> {
         let mut faults = Vec::new();
         for &program in agent.needs {
-            if !matches!(self.trial(program).await?, Trial::Ran) {
+            if matches!(
+                self.trial([program, "--version"].map(String::from).into()).await?,
+                Trial::Missing
+            ) {
                 faults.push(format!("it needs {program} on the PATH"));
             }
         }
-        if starts_it {
-            match self.trial(&format!("{}/{}", self.layout.agent, agent.program)).await? {
+        if faults.is_empty() || agent.needs_libc() {
+            let folder = format!("{}/", self.layout.agent);
+            match self
+                .trial(agent.trial.iter().map(|word| word.replace("{}/", &folder)).collect())
+                .await?
+            {
                 Trial::Ran => {}
                 // The file is there, so what is missing is its loader.
                 Trial::Missing => faults.push("it needs glibc or musl".into()),
@@ -53,10 +57,10 @@ impl Sandbox {
         }
     }
 
-    async fn trial(&self, program: &str) -> Result<Trial, SandboxError> {
+    async fn trial(&self, argv: Vec<String>) -> Result<Trial, SandboxError> {
         let trial = async {
             let Process { mut stdin, stdout: _unread, stderr, mut handle } =
-                self.client.spawn(Spawn::new([program, "--version"])).await?;
+                self.client.spawn(Spawn::new(argv)).await?;
             let mut said = Vec::new();
             stdin.shutdown().await?;
             stderr.take(QUOTED_BYTES as u64).read_to_end(&mut said).await?;

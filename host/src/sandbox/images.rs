@@ -94,7 +94,7 @@ async fn try_out(
     let spec = Spec::new(options, &SandboxOptions::default(), None, Withheld::none())?;
     let sandbox = Sandbox::start(context, &spec, agent).await?;
     if let Some(agent) = agent {
-        sandbox.try_agent(agent, true).await?;
+        sandbox.try_agent(agent).await?;
     }
     let welcome = sandbox.client().welcome().clone();
     sandbox.close().await?;

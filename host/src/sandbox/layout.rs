@@ -35,11 +35,13 @@ pub struct Layout {
     pub state: String,
     /// The folder of the agent's package. Empty if it has none.
     pub agent: String,
+    /// The release that is there.
+    pub agent_version: Option<String>,
 }
 
 impl Layout {
     pub(super) fn new(workspace: String, state: String, agent: String) -> Self {
-        Self { workdir: workspace.clone(), workspace, state, agent }
+        Self { workdir: workspace.clone(), workspace, state, agent, agent_version: None }
     }
 
     pub(super) fn enter(&mut self, directory: &str) {

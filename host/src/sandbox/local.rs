@@ -89,7 +89,8 @@ impl Local {
             let text = |path: &Path| {
                 path.to_str().map(String::from).ok_or(io::Error::other("a path is not UTF-8"))
             };
-            let layout = Layout::new(text(workspace)?, text(&state)?, text(&agent_dir)?);
+            let mut layout = Layout::new(text(workspace)?, text(&state)?, text(&agent_dir)?);
+            layout.agent_version = agent.map(|it| it.version.clone());
             io::Result::Ok((command.spawn()?, folder, layout))
         };
         let (mut child, folder, layout) = launch().map_err(SandboxError::Local)?;

@@ -11,7 +11,7 @@ pub mod layout;
 mod local;
 mod mount;
 mod options;
-mod owner;
+pub(crate) mod owner;
 mod registry;
 mod spec;
 mod start;

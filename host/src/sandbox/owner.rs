@@ -46,12 +46,12 @@ pub(super) fn labels() -> HashMap<String, String> {
 }
 
 /// The same as one word, for a folder's name.
-pub(super) fn as_name() -> String {
+pub(crate) fn as_name() -> String {
     let labels = labels();
     [PID, STARTED, PLACE].map(|name| labels[name].as_str()).join("-")
 }
 
-pub(super) fn of_name(name: &str) -> Owner {
+pub(crate) fn of_name(name: &str) -> Owner {
     of(&[PID, STARTED, PLACE]
         .into_iter()
         .zip(name.split('-'))

@@ -94,6 +94,8 @@ pub struct Removed {
     pub images: Vec<String>,
     /// The temporary folders of local runs.
     pub folders: Vec<String>,
+    /// Containers and skills at OpenAI, by their ids.
+    pub hosted: Vec<String>,
 }
 
 #[cfg(test)]

@@ -61,6 +61,20 @@ pub(super) async fn list(sandbox: &Sandbox) -> Result<Listing, WorkspaceError> {
     Ok(listing)
 }
 
+/// Makes a path, and the folders that were made for it alone, look as they were.
+pub(super) fn restore(path: &RelPath, before: &Listing, after: &mut Listing) {
+    for at in path.lineage().filter_map(RelPath::parse) {
+        if after.keys().any(|other| *other != at && other.below(&at).is_some()) {
+            return;
+        }
+        match before.get(&at) {
+            Some(then) if at == *path => after.insert(at, *then),
+            Some(_) => return,
+            None => after.remove(&at),
+        };
+    }
+}
+
 fn nonsense() -> WorkspaceError {
     client::Error::Io(io::Error::other("the bridge sent a listing that is not valid")).into()
 }

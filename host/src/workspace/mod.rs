@@ -121,6 +121,7 @@ pub(crate) struct Copied {
     host: Arc<HostDir>,
     packed: pack::Packed,
     before: Listing,
+    lent: Vec<RelPath>,
     /// Opened now, so that a cache that cannot be used is found before there is work to lose.
     spool: File,
     report: WorkspaceReport,
@@ -167,7 +168,7 @@ pub(crate) async fn copy_in(
     let left_out = std::mem::take(&mut packed.left_out);
     let report =
         WorkspaceReport { path: root.display().to_string(), left_out, ..Default::default() };
-    Ok(Copied { host, packed, before, spool, report })
+    Ok(Copied { host, packed, before, lent: Vec::new(), spool, report })
 }
 
 async fn send(
@@ -211,10 +212,17 @@ impl Copied {
         self.report.clone()
     }
 
+    /// Whatever becomes of these paths does not come back. What is put into a folder still does.
+    pub(crate) fn lend<'a>(&mut self, paths: impl Iterator<Item = &'a str>) {
+        self.lent
+            .extend(paths.filter_map(|path| RelPath::parse(path.trim_end_matches('/').as_bytes())));
+    }
+
     /// Call it once every process is dead, so that the files hold still.
     pub(crate) async fn fetch(self, sandbox: &Sandbox) -> Result<Fetched, WorkspaceError> {
-        let Self { host, packed, before, spool, report } = self;
-        let after = listing::list(sandbox).await?;
+        let Self { host, packed, before, lent, spool, report } = self;
+        let mut after = listing::list(sandbox).await?;
+        lent.iter().for_each(|path| listing::restore(path, &before, &mut after));
         let (changes, base, order) = blocking(move || {
             let changes = changes::between(&packed, &before, &after);
             let order = spool::Order::new(&changes, &after);

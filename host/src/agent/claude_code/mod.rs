@@ -1,63 +1,81 @@
 //! Claude Code, headless: its files and its command line.
 
+mod control;
+mod permissions;
 mod stream;
 
 use std::sync::Arc;
 
 use cofferdam_protocol::Spawn;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
-use super::{Agent, Dialect, Endpoint, Launch, Session, Task, Volatile};
+use super::{
+    Abilities, Agent, Brief, Dialect, Endpoint, Feature, File, Launch, ModelAccess, Session,
+    SettingSource, Volatile,
+};
 use crate::gateway::OPENROUTER_SCHEME;
-use crate::package::{Architecture, Build, Libc, Package, Platform};
+use crate::package::{Architecture, Build, Contents, Libc, Package};
 use crate::result::{AgentReport, RunError};
 use crate::sandbox::layout::Layout;
 use crate::{ConfigError, Message};
+use control::Control;
 use stream::Stream;
 
 const NAME: &str = "claude-code";
-const PROGRAM: &str = "claude";
 const VERSION: &str = "2.1.358";
 
-/// Each npm package's suffix, platform and hash. Change them together with `VERSION`.
-const BUILDS: [(&str, Architecture, Libc, &str); 4] = [
+/// Change them together with `VERSION`.
+const HASHES: [(&str, &str); 4] = [
     (
-        "x64",
-        Architecture::Amd64,
-        Libc::Glibc,
+        "@anthropic-ai/claude-code-linux-x64@2.1.358",
         "sha512-hJzq7K+oWwLZAe6VlpCAvk2WE3ZQKybzSveBE3a+9VD5ICQHkoc+J5wu1aiabJuTafMImHES9i9CQYI6LfF1KA==",
     ),
     (
-        "arm64",
-        Architecture::Arm64,
-        Libc::Glibc,
+        "@anthropic-ai/claude-code-linux-arm64@2.1.358",
         "sha512-Ygp6cwBQruDgABJMGuNqU9vzBke06TY2XnS6TWr+7LgQfiKSBwqrrTFmKCICdVQRZIw1+Z8OToxAMqvUq+caEg==",
     ),
     (
-        "x64-musl",
-        Architecture::Amd64,
-        Libc::Musl,
+        "@anthropic-ai/claude-code-linux-x64-musl@2.1.358",
         "sha512-4tCEWyxuCRkLzTjMtkGpLcbHZPBKBbZ0Wv/EgXGQEln1CGYOmo1Vv6lJ50dzXUAMryX0qF7YQp/BMDDna7eqxA==",
     ),
     (
-        "arm64-musl",
-        Architecture::Arm64,
-        Libc::Musl,
+        "@anthropic-ai/claude-code-linux-arm64-musl@2.1.358",
         "sha512-5Pep2fW9+VIUCm02ZZGPMealGtbLFRvCQQFboxEml0q3SxGb4UXFzBtRb5LKW27aqBVRjmW40K/06P6ADmOGdA==",
     ),
 ];
 
-const ARGUMENTS: [&str; 8] = [
+const FEATURES: &[Feature] = {
+    use Feature::*;
+    &[
+        Version,
+        SubagentModel,
+        FallbackModel,
+        SystemPrompt,
+        AppendSystemPrompt,
+        Effort,
+        Tools,
+        ToolRules,
+        PermissionMode,
+        Skill,
+        PluginSkills,
+        WholePlugins,
+        McpServers,
+        SettingSources,
+        Settings,
+        Interception,
+        FollowUps,
+        Limits,
+        Replay,
+        Sandbox,
+    ]
+};
+
+const ARGUMENTS: [&str; 5] = [
     "--print",
     "--output-format=stream-json",
     "--verbose",
-    // Otherwise hooks in the workspace's own settings would run at start-up.
-    "--setting-sources=",
     "--strict-mcp-config",
     "--no-session-persistence",
-    // The sandbox is the boundary, and there is nobody to ask.
-    "--permission-mode=bypassPermissions",
-    "--disallowedTools=WebSearch,WebFetch",
 ];
 
 const VARIABLES: [(&str, &str); 6] = [
@@ -65,8 +83,8 @@ const VARIABLES: [(&str, &str); 6] = [
     ("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1"),
     // `@/path` in a prompt stays text.
     ("CLAUDE_CODE_DISABLE_FILE_MENTIONS", "1"),
-    // Otherwise a refused model is swapped for an older one, and the run succeeds on that.
-    ("CLAUDE_CODE_NO_MODEL_FALLBACK", "1"),
+    // The flag of that name would stop an older release.
+    ("CLAUDE_CODE_FORWARD_SUBAGENT_TEXT", "1"),
     // Its own ten spend minutes on a key that is simply wrong.
     ("CLAUDE_CODE_MAX_RETRIES", "4"),
     // Lets it bypass permissions as root.
@@ -103,66 +121,147 @@ impl Agent for ClaudeCode {
         NAME
     }
 
-    fn package(&self) -> Option<Package> {
-        let build = |(suffix, architecture, libc, integrity)| Build {
-            platform: Platform { architecture, libc },
-            npm_name: format!("@anthropic-ai/claude-code-linux-{suffix}"),
-            integrity,
-            files: &[PROGRAM],
-        };
-        let dockerfile = include_str!("../../../../images/claude-code/Dockerfile");
-        Some(Package {
-            name: NAME,
-            version: VERSION,
-            dockerfile,
-            program: PROGRAM,
-            needs: &["bash"],
-            builds: BUILDS.map(build).into(),
-        })
+    fn abilities(&self) -> Abilities {
+        let efforts = &["low", "medium", "high", "xhigh", "max"];
+        Abilities { efforts, ..Abilities::new(ModelAccess::Gateway(Dialect::Messages), FEATURES) }
     }
 
-    fn dialect(&self) -> Dialect {
-        Dialect::Messages
+    fn package(&self, version: Option<&str>) -> Option<Package> {
+        let release = version.unwrap_or(VERSION);
+        let build = |architecture: Architecture, libc| Build {
+            architecture: Some(architecture),
+            libc: Some(libc),
+            npm_name: format!(
+                "@anthropic-ai/claude-code-linux-{}{}",
+                architecture.npm_name(),
+                if libc == Libc::Musl { "-musl" } else { "" }
+            ),
+            npm_version: release.into(),
+            contents: Contents::Programs { folder: String::new(), files: &["claude"] },
+        };
+        let builds = Architecture::ALL
+            .into_iter()
+            .flat_map(|it| [build(it, Libc::Glibc), build(it, Libc::Musl)]);
+        Some(Package {
+            name: NAME,
+            version: release.into(),
+            is_asked_for: version.is_some(),
+            dockerfile: include_str!("../../../../images/claude-code/Dockerfile"),
+            other_images: &[],
+            trial: &["{}/claude", "--version"],
+            needs: &["bash"],
+            builds: builds.collect(),
+            hashes: &HASHES,
+        })
     }
 
     fn volatile(&self) -> Volatile {
         VOLATILE
     }
 
-    fn prepare(&self, task: &Task) -> Result<Box<dyn Session>, ConfigError> {
-        Ok(Box::new(ClaudeSession { task: task.clone(), stream: Stream::default() }))
+    fn prepare(&self, mut brief: Brief) -> Result<Box<dyn Session>, ConfigError> {
+        let settings = permissions::settings(&brief)?;
+        if let Some(skill) = &brief.options.skill {
+            brief.prompt = format!("/{skill} {}", brief.prompt).trim_end().into();
+        }
+        Ok(Box::new(ClaudeSession {
+            stream: Stream::new(&brief.prompt),
+            brief,
+            settings,
+            control: None,
+        }))
     }
 }
 
 struct ClaudeSession {
-    task: Task,
+    brief: Brief,
+    settings: Map<String, Value>,
     stream: Stream,
+    control: Option<Control>,
+}
+
+impl ClaudeSession {
+    fn flags(&self, layout: &Layout) -> Vec<String> {
+        let Brief { options, plugins, .. } = &self.brief;
+        let source = |source: &SettingSource| format!("{source:?}").to_lowercase();
+        // With none, hooks in the workspace's own settings do not run at start-up.
+        let sources =
+            options.setting_sources.iter().flatten().map(source).collect::<Vec<_>>().join(",");
+        let valued = [
+            ("setting-sources", Some(sources)),
+            ("permission-mode", Some(permissions::mode(&self.brief))),
+            ("model", options.model.clone()),
+            ("fallback-model", options.fallback_model.clone()),
+            ("effort", options.effort.clone()),
+            ("tools", options.tools.as_ref().map(|tools| tools.join(","))),
+        ];
+        let plugins = plugins
+            .iter()
+            .map(|plugin| ("plugin-dir", Some(format!("{}/{}", layout.state, plugin.folder))));
+        valued
+            .into_iter()
+            .chain(plugins)
+            .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)))
+            .collect()
+    }
+
+    fn variables(&self, layout: &Layout) -> Vec<(&'static str, String)> {
+        let options = &self.brief.options;
+        let mut variables: Vec<_> = VARIABLES.map(|(name, value)| (name, value.to_owned())).into();
+        // Where `HOME` is the user's own, this keeps it from their login, settings and plugins.
+        variables.push(("CLAUDE_CONFIG_DIR", format!("{}/.claude", layout.state)));
+        // Otherwise a refused model is swapped for an older one, and the run succeeds on that.
+        variables.extend(
+            options.fallback_model.is_none().then(|| ("CLAUDE_CODE_NO_MODEL_FALLBACK", "1".into())),
+        );
+        // Its own choices would go to Anthropic, for which there may be no key.
+        if let Some(model) = options.model.as_ref().filter(|it| it.starts_with(OPENROUTER_SCHEME)) {
+            variables.extend(OTHER_MODELS.map(|name| (name, model.clone())));
+        }
+        variables.extend(
+            options.subagent_model.clone().map(|model| ("CLAUDE_CODE_SUBAGENT_MODEL", model)),
+        );
+        variables
+    }
 }
 
 impl Session for ClaudeSession {
-    fn launch(&self, layout: &Layout, model: &Endpoint) -> Launch {
-        let mut spawn = Spawn::new([format!("{}/{PROGRAM}", layout.agent)]);
-        spawn.argv.extend(ARGUMENTS.map(String::from));
-        spawn.argv.extend(self.task.model.iter().map(|model| format!("--model={model}")));
-        spawn.env.extend(VARIABLES.map(|(name, value)| (name.into(), value.into())));
-        // Where `HOME` is the user's own, this keeps it from their login and settings.
-        spawn.env.insert("CLAUDE_CONFIG_DIR".into(), format!("{}/.claude", layout.state));
-        spawn.env.extend(model.variables());
-        // Its own choices would go to Anthropic, for which there may be no key.
-        if let Some(model) = self.task.model.as_ref().filter(|it| it.starts_with(OPENROUTER_SCHEME))
-        {
-            spawn.env.extend(OTHER_MODELS.map(|name| (name.into(), model.clone())));
+    fn launch(&mut self, layout: &Layout, model: Option<&Endpoint>) -> Launch {
+        let mut spawn = Spawn::new([format!("{}/claude", layout.agent)]);
+        spawn.argv.extend(ARGUMENTS.map(String::from).into_iter().chain(self.flags(layout)));
+        spawn
+            .env
+            .extend(self.variables(layout).into_iter().map(|(name, value)| (name.into(), value)));
+        spawn.env.extend(model.into_iter().flat_map(Endpoint::variables));
+
+        let mut launch =
+            Launch { files: self.brief.plugin_files(), ..Launch::new(spawn, &self.brief.prompt) };
+        let by_file = [
+            ("settings", Some(json!(self.settings).to_string())),
+            ("system-prompt-file", self.brief.options.system_prompt.clone()),
+            ("append-system-prompt-file", self.brief.options.append_system_prompt.clone()),
+            ("mcp-config", self.brief.mcp_config.as_ref().map(Value::to_string)),
+        ];
+        for (flag, text) in by_file.into_iter().filter_map(|(flag, text)| Some((flag, text?))) {
+            launch.spawn.argv.push(format!("--{flag}={}/.cofferdam/{flag}", layout.state));
+            launch.files.push(File::new(format!(".cofferdam/{flag}"), text));
         }
-        // On stdin a prompt has no size limit, and cannot be taken for a flag.
-        Launch { spawn, stdin: self.task.prompt.clone().into_bytes() }
+        self.control = Control::attach(&mut self.brief, &mut launch);
+        launch
     }
 
     fn parse(&mut self, event: Arc<Value>) -> Vec<Message> {
-        self.stream.parse(&event)
+        let messages = self.stream.parse(&event);
+        self.control.iter().for_each(|control| control.observe(&event, &self.stream));
+        messages
     }
 
     fn is_finished(&self) -> bool {
-        self.stream.is_finished()
+        self.stream.is_finished() && !self.control.as_ref().is_some_and(Control::may_prompt_again)
+    }
+
+    fn fault(&self) -> Option<RunError> {
+        self.stream.fault()
     }
 
     fn report(&self) -> AgentReport {

@@ -7,11 +7,17 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::Message;
-use crate::message::{MessageKind, TokenUsage, ToolCall};
+use crate::agent::event::{
+    self, content_text, items, joined, system, text, texts, tokens, tool_call, tool_result,
+};
+use crate::message::MessageKind;
 use crate::result::{AgentReport, ErrorKind, PermissionDenial, RunError};
 
 /// The `model` of a reply that the program made up itself, to report an error.
 const SYNTHETIC: &str = "<synthetic>";
+
+const USAGE: [&str; 4] =
+    ["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
 
 #[derive(Default)]
 pub(super) struct Stream {
@@ -23,11 +29,52 @@ pub(super) struct Stream {
     has_background_tasks: bool,
     /// Whether the main agent's latest output was a tool call.
     is_using_tools: bool,
-    killed_a_subagent: bool,
-    subagents: HashSet<String>,
+    killed_a_task: bool,
+    /// The slash command that the prompt starts with.
+    command: Option<String>,
+    fault: Option<RunError>,
 }
 
 impl Stream {
+    pub(super) fn new(prompt: &str) -> Self {
+        let is_name = |word: &&str| {
+            !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-.:".contains(c))
+        };
+        let command =
+            prompt.strip_prefix('/').and_then(|rest| rest.split(char::is_whitespace).next());
+        Self { command: command.filter(is_name).map(String::from), ..Self::default() }
+    }
+
+    pub(super) fn fault(&self) -> Option<RunError> {
+        self.fault.clone()
+    }
+
+    /// It would carry on without any of these, and report success.
+    fn check_start(&mut self, init: &Value) -> Option<RunError> {
+        let is_known = |name: &String| {
+            texts(&init["slash_commands"])
+                .iter()
+                .any(|it| it == name || it.ends_with(&format!(":{name}")))
+        };
+        let broken = |what: &str, detail: &Value| {
+            RunError::new(
+                ErrorKind::Setup,
+                format_args!("{what}: {}", crate::text::one_line(&detail.to_string(), 400)),
+            )
+        };
+        let plugin = items(&init["plugin_errors"])
+            .next()
+            .map(|error| broken("a plugin did not load", error));
+        let server = items(&init["mcp_servers"])
+            .find(|it| it["status"] == "failed")
+            .map(|it| broken("an MCP server did not start", &it["name"]));
+        let unknown =
+            self.command.take().filter(|name| init["slash_commands"].is_array() && !is_known(name));
+        plugin.or(server).or(unknown.map(|name| {
+            RunError::new(ErrorKind::Agent, format_args!("Claude Code has no skill or command /{name}: check --plugin-dir, or do not start the prompt with /"))
+        }))
+    }
+
     pub(super) fn parse(&mut self, event: &Arc<Value>) -> Vec<Message> {
         let mut parent = text(&event["parent_tool_use_id"]);
         let kinds = match event["type"].as_str().unwrap_or_default() {
@@ -60,7 +107,6 @@ impl Stream {
                 status: text(&event["rate_limit_info"]["status"]).unwrap_or_default(),
                 resets_at: event["rate_limit_info"]["resetsAt"].as_u64(),
             }],
-            "" => vec![system("unknown", None)],
             other => vec![system(other, None)],
         };
         kinds
@@ -79,9 +125,10 @@ impl Stream {
 
     pub(super) fn verdict(&self) -> Option<Result<(), RunError>> {
         match &self.verdict {
-            Some(Ok(())) if self.killed_a_subagent => Some(Err(RunError::new(
+            _ if self.fault.is_some() => self.fault().map(Err),
+            Some(Ok(())) if self.killed_a_task => Some(Err(RunError::new(
                 ErrorKind::Agent,
-                "the agent killed a subagent that was still working",
+                "the agent killed a background task that was still working",
             ))),
             verdict => verdict.clone(),
         }
@@ -95,6 +142,7 @@ impl Stream {
         let said = match subtype {
             "init" => {
                 self.verdict = None;
+                self.fault = self.fault().or(self.check_start(event));
                 self.report.session_id = text(&event["session_id"]);
                 self.report.agent_version = text(&event["claude_code_version"]);
                 return MessageKind::Init {
@@ -107,16 +155,11 @@ impl Stream {
                 self.has_background_tasks = items(&event["tasks"]).next().is_some();
                 None
             }
-            "task_started" => {
-                self.subagents.extend(
-                    text(&event["task_id"]).filter(|_| event["task_type"] == "local_agent"),
-                );
-                text(&event["description"])
-            }
+            "task_started" => text(&event["description"]),
             "task_updated" => {
-                // Through a tool, the model may stop a subagent on purpose.
+                // Through a tool, the model may stop a task on purpose.
                 let at_exit = !self.is_using_tools && event["patch"]["status"] == "killed";
-                self.killed_a_subagent |= at_exit && self.subagents.contains(&field("task_id"));
+                self.killed_a_task |= at_exit;
                 None
             }
             "task_notification" => Some(format!("{}: {}", field("status"), field("summary"))),
@@ -137,26 +180,25 @@ impl Stream {
         let blocks = |kind: &'static str| {
             items(&message["content"]).filter(move |block| block["type"] == kind)
         };
-        let joined = |kind| {
-            blocks(kind).filter_map(|block| block[kind].as_str()).collect::<Vec<_>>().join("\n")
-        };
         self.replies.extend(id.clone());
         if !by_subagent {
             self.report.resolved_model.clone_from(&model);
             self.is_using_tools = blocks("tool_use").next().is_some();
         }
-        let call = |block: &Value| ToolCall {
-            id: text(&block["id"]).unwrap_or_default(),
-            name: text(&block["name"]).unwrap_or_default(),
-            input: block["input"].clone(),
+        let call = |block: &Value| {
+            tool_call(
+                &block["id"],
+                block["name"].as_str().unwrap_or_default(),
+                block["input"].clone(),
+            )
         };
         MessageKind::Generation {
             id,
             model,
-            text: joined("text"),
-            thinking: joined("thinking"),
+            text: joined(&message["content"], "text"),
+            thinking: joined(&message["content"], "thinking"),
             tool_calls: blocks("tool_use").map(call).collect(),
-            usage: message["usage"].is_object().then(|| tokens(&message["usage"])),
+            usage: tokens(&message["usage"], USAGE),
             stop_reason: text(&message["stop_reason"]),
         }
     }
@@ -179,63 +221,28 @@ impl Stream {
             Some("budget_exhausted") => ErrorKind::Budget,
             _ => ErrorKind::Agent,
         };
-        let reason = if said.is_empty() { "the agent failed and gave no reason" } else { &said };
-        self.verdict = Some(if success {
-            Ok(())
-        } else {
-            Err(RunError::new(kind, crate::text::one_line(reason, 1000)))
-        });
+        self.verdict =
+            Some(event::verdict(success, &said).map_err(|error| RunError { kind, ..error }));
         self.report.output = success.then(|| said.clone());
         self.report.permission_denials.extend(
             items(&event["permission_denials"])
                 .filter_map(|it| PermissionDenial::deserialize(it).ok()),
         );
 
-        MessageKind::Result { success, text: said, num_turns: self.replies.len() as u64 }
+        MessageKind::Result { success, text: said, num_turns: Some(self.replies.len() as u64) }
     }
 }
 
 /// One message for each result. A `user` event with none is a prompt that the program injected.
 fn tool_results(content: &Value) -> Vec<MessageKind> {
-    let result = |block: &Value| MessageKind::ToolResult {
-        tool_use_id: text(&block["tool_use_id"]).unwrap_or_default(),
-        content: content_text(&block["content"]),
-        is_error: block["is_error"] == true,
+    let result = |block: &Value| {
+        tool_result(
+            &block["tool_use_id"],
+            content_text(&block["content"]),
+            block["is_error"] == true,
+        )
     };
     let results: Vec<_> =
         items(content).filter(|block| block["type"] == "tool_result").map(result).collect();
     if results.is_empty() { vec![system("user", None)] } else { results }
-}
-
-/// A string, or the text of a list of blocks, with others named.
-fn content_text(content: &Value) -> String {
-    let block = |block: &Value| {
-        text(&block["text"])
-            .unwrap_or_else(|| format!("[{}]", block["type"].as_str().unwrap_or("block")))
-    };
-    text(content).unwrap_or_else(|| items(content).map(block).collect::<Vec<_>>().join("\n"))
-}
-
-fn tokens(usage: &Value) -> TokenUsage {
-    let names =
-        ["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
-    let [input, output, cache_read, cache_write] =
-        names.map(|name| usage[name].as_u64().unwrap_or(0));
-    TokenUsage { input, output, cache_read, cache_write }
-}
-
-fn system(subtype: &str, text: Option<String>) -> MessageKind {
-    MessageKind::System { subtype: subtype.into(), text }
-}
-
-fn text(value: &Value) -> Option<String> {
-    value.as_str().map(str::to_owned)
-}
-
-fn texts(value: &Value) -> Vec<String> {
-    items(value).filter_map(text).collect()
-}
-
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
 }

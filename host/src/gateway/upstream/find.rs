@@ -70,6 +70,7 @@ pub(crate) fn credentials_file(variables: &Variables<'_>) -> Option<PathBuf> {
         .filter(|_| variables.is_on(VERTEX))
 }
 
+#[derive(Default)]
 pub(in crate::gateway) struct Providers {
     anthropic: Option<Provider>,
     openai: Option<Provider>,
@@ -84,17 +85,10 @@ impl Providers {
         routing: Option<Map<String, Value>>,
         caller: Option<&Caller<'_>>,
     ) -> Result<Self, ConfigError> {
-        let keyed = |keys: &[&str],
-                     bases: &[&'static str],
-                     default: Option<&str>,
-                     kind: &dyn Fn(&str) -> Kind| {
-            let Some((name, key)) = variables.first_of(keys) else { return Ok(None) };
-            let Some(base) = variables.first_of(bases).or(default.map(|url| (bases[0], url)))
-            else {
-                return Ok(None);
+        let keyed =
+            |keys: &[&str], bases: &[&'static str], default, kind: &dyn Fn(&str) -> Kind| {
+                keyed(variables, network, keys, bases, default, kind)
             };
-            Provider::new(kind(name), base, Some((name, key)), network).map(Some)
-        };
         let anthropic = if variables.is_on(BEDROCK) {
             Err(ConfigError::variable(
                 BEDROCK,
@@ -119,7 +113,7 @@ impl Providers {
         };
         // A switch that the user's shell happens to have does not stop a run with no use for it.
         let needs_anthropic = caller.is_some_and(|it| {
-            it.dialect == Dialect::Messages
+            it.route().is_some_and(|route| route.dialect == Dialect::Messages)
                 && !it.model.is_some_and(|it| it.starts_with(OPENROUTER_SCHEME))
         });
         let is_ambient = [BEDROCK, VERTEX]
@@ -129,12 +123,7 @@ impl Providers {
             anthropic: anthropic.or_else(|error| {
                 if is_ambient && !needs_anthropic { Ok(None) } else { Err(error) }
             })?,
-            openai: keyed(
-                &["OPENAI_API_KEY", "CODEX_API_KEY"],
-                &["OPENAI_BASE_URL", "OPENAI_API_BASE"],
-                Some("https://api.openai.com"),
-                &|_| Kind::OpenAi,
-            )?,
+            openai: Self::openai(variables, network)?,
             litellm: keyed(&["LITELLM_API_KEY"], &["LITELLM_BASE_URL"], None, &|_| Kind::LiteLlm)?,
             openrouter: keyed(
                 &["OPENROUTER_API_KEY"],
@@ -143,11 +132,21 @@ impl Providers {
                 &|_| Kind::OpenRouter(routing.clone()),
             )?,
         };
-        match caller.map(|it| providers.choose(Route::to(it.dialect), it.model.unwrap_or_default()))
+        match caller
+            .and_then(|it| Some(providers.choose(it.route()?, it.model.unwrap_or_default())))
         {
             Some(Err(needed)) => Err(ConfigError::MissingKey(needed)),
             _ => Ok(providers),
         }
+    }
+
+    pub(in crate::gateway) fn openai(
+        variables: &Variables<'_>,
+        network: &Network,
+    ) -> Result<Option<Provider>, ConfigError> {
+        let (keys, bases) =
+            (["OPENAI_API_KEY", "CODEX_API_KEY"], ["OPENAI_BASE_URL", "OPENAI_API_BASE"]);
+        keyed(variables, network, &keys, &bases, Some("https://api.openai.com"), &|_| Kind::OpenAi)
     }
 
     /// The provider, or the variables that would name one.
@@ -156,7 +155,10 @@ impl Providers {
             _ if model.starts_with(OPENROUTER_SCHEME) => {
                 return self.openrouter.as_ref().ok_or("OPENROUTER_API_KEY");
             }
-            _ if route.names_litellm => (&self.litellm, "LITELLM_BASE_URL and LITELLM_API_KEY"),
+            _ if route.names_litellm && self.litellm.is_some() => (&self.litellm, ""),
+            Dialect::Chat if route.names_litellm => {
+                (&self.openai, "LITELLM_BASE_URL and LITELLM_API_KEY, or OPENAI_API_KEY")
+            }
             Dialect::Messages => (&self.anthropic, "ANTHROPIC_API_KEY"),
             Dialect::Responses | Dialect::Chat => (&self.openai, "OPENAI_API_KEY"),
         };
@@ -186,4 +188,21 @@ impl Providers {
             [&self.anthropic, &self.openai, &self.litellm, &self.openrouter].into_iter().flatten();
         futures_util::future::join_all(all.map(Provider::try_key)).await
     }
+}
+
+/// The provider that the first of these keys is for, if one is set and it has an address.
+fn keyed(
+    variables: &Variables<'_>,
+    network: &Network,
+    keys: &[&str],
+    bases: &[&'static str],
+    default: Option<&str>,
+    kind: &dyn Fn(&str) -> Kind,
+) -> Result<Option<Provider>, ConfigError> {
+    let base = variables.first_of(bases).or(default.map(|url| (bases[0], url)));
+    variables
+        .first_of(keys)
+        .zip(base)
+        .map(|(key, base)| Provider::new(kind(key.0), base, Some(key), network))
+        .transpose()
 }

@@ -17,6 +17,7 @@ use crate::result::RunError;
 use crate::text;
 pub(super) use find::Providers;
 pub(crate) use find::{Variables, credentials_file, is_for_the_gateway_alone};
+pub(super) use provider::Provider;
 
 /// What a 400 says when the account is at fault, and not the request. The last two are LiteLLM's.
 const ACCOUNT_FAULTS: [&str; 6] = [

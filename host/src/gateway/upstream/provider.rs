@@ -6,8 +6,9 @@ use futures_util::{StreamExt, stream};
 use hyper::StatusCode;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::redirect::Policy;
-use reqwest::{Client, Url};
+use reqwest::{Client, Method, RequestBuilder, Url};
 use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 
 use super::Unanswered;
@@ -53,7 +54,7 @@ pub(super) enum Kind {
     OpenRouter(Option<Map<String, Value>>),
 }
 
-pub(super) struct Provider {
+pub(in crate::gateway) struct Provider {
     kind: Kind,
     base_url: Url,
     /// The variables that its address and its key came from.
@@ -177,8 +178,7 @@ impl Provider {
             Kind::OpenRouter(_) => "/key",
             _ => "/models",
         };
-        let mut request =
-            client.get(self.url(path)).timeout(Duration::from_secs(30)).headers(self.key.clone());
+        let mut request = self.request(Method::GET, path).await?.timeout(Duration::from_secs(30));
         if let Kind::Anthropic { is_subscription } = self.kind {
             request = request.header("anthropic-version", "2023-06-01");
             request = if is_subscription { request.header(BETA, OAUTH_BETA) } else { request };
@@ -197,6 +197,35 @@ impl Provider {
             status => Ok(format!(
                 "{host} answers, but with {status} for its list of models, so {key} is untried"
             )),
+        }
+    }
+
+    pub(in crate::gateway) async fn request(
+        &self,
+        method: Method,
+        path: &str,
+    ) -> Result<RequestBuilder, String> {
+        Ok(self.client().await?.request(method, self.url(path)).headers(self.key.clone()))
+    }
+
+    pub(in crate::gateway) fn fingerprint(&self) -> String {
+        let hash =
+            self.key.values().fold(Sha256::new_with_prefix(self.url("").as_str()), |hash, key| {
+                hash.chain_update(key)
+            });
+        crate::text::hex(&hash.finalize()[..8])
+    }
+
+    /// The same address and key, with no connection yet.
+    pub(in crate::gateway) fn as_openai(&self) -> Self {
+        let Self { base_url, variables, key, network, .. } = self;
+        Self {
+            kind: Kind::OpenAi,
+            base_url: base_url.clone(),
+            variables: variables.clone(),
+            key: key.clone(),
+            network: network.clone(),
+            client: OnceCell::new(),
         }
     }
 

@@ -46,11 +46,22 @@ impl Item {
         Self::new(path, mode, Content::Bytes(bytes.into()))
     }
 
-    /// An agent's programs, from their folder in the cache, to go below `target`.
-    pub(super) fn programs(build: &Build, folder: &Path, target: &str) -> Vec<Self> {
-        let program =
-            |file| Self::new(Path::new(target).join(file), 0o755, Content::File(folder.join(file)));
-        build.files.iter().map(program).collect()
+    /// An agent's files, from their folder in the cache, to go below `target`.
+    pub(super) fn agent(build: &Build, folder: &Path, target: &str) -> io::Result<Vec<Self>> {
+        let item = |entry: Result<walkdir::DirEntry, walkdir::Error>| {
+            let entry = entry?;
+            let path =
+                Path::new(target).join(entry.path().strip_prefix(folder).unwrap_or(entry.path()));
+            Ok(match entry.file_type().is_dir() {
+                true => Self::new(path, 0o755, Content::Directory),
+                false => Self::new(
+                    path,
+                    if build.programs().is_empty() { 0o644 } else { 0o755 },
+                    Content::File(entry.into_path()),
+                ),
+            })
+        };
+        walkdir::WalkDir::new(folder).min_depth(1).into_iter().map(item).collect()
     }
 
     pub(super) fn owned_by(self, uid: impl Into<u64>, gid: impl Into<u64>) -> Self {

@@ -40,11 +40,15 @@ pub(super) async fn with_agent(
     let base_tag = base_tag();
     let tag = content_tag(
         &format!("cofferdam-{}", agent.name),
-        &[&base_tag, agent.dockerfile, agent.version],
+        &[&base_tag, agent.dockerfile, &agent.version],
     );
     let make = async {
         let agent_build = agent.build(base(context, engine).await?.platform()?)?;
-        let mut items = Item::programs(agent_build, &agent.fetch(context, agent_build).await?, "");
+        let mut items =
+            Item::agent(agent_build, &agent.fetch(context, agent_build).await?, "agent")?;
+        for image in agent.other_images {
+            pull::named(context, engine, image).await?;
+        }
         items.push(Item::file(DOCKERFILE, 0o644, agent.dockerfile.as_bytes()));
         context.step(format!("Building the image {tag}, once"));
         build(
@@ -53,7 +57,7 @@ pub(super) async fn with_agent(
             &tag,
             DOCKERFILE,
             items,
-            &[("BASE", &base_tag), ("VERSION", agent.version)],
+            &[("BASE", &base_tag), ("VERSION", &agent.version)],
         )
         .await
     };

@@ -118,19 +118,13 @@ impl Engine {
         let _ = working.map(JoinHandle::join);
     }
 
-    /// Runs calls on a thread, runtime and connection of their own, where neither a dropped future
-    /// nor a runtime that is shutting down can cut them short.
+    /// Runs calls that nothing can cut short, on a connection of their own.
     pub(super) fn detached(
         &self,
         work: impl AsyncFnOnce(Result<Self, SandboxError>) + Send + 'static,
     ) -> std::io::Result<JoinHandle<()>> {
         let (address, environment) = (self.address.clone(), self.environment.clone());
-        std::thread::Builder::new().spawn(move || {
-            if let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build()
-            {
-                runtime.block_on(async { work(Self::at(address, environment)).await });
-            }
-        })
+        crate::context::detached(async move || work(Self::at(address, environment)).await)
     }
 }
 

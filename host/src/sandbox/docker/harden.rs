@@ -40,17 +40,16 @@ pub(in crate::sandbox) async fn draft(
         ("cofferdam.base.id".into(), base.id.clone()),
     ]);
     for agent in agents {
-        let (Some(libc), None) = (layer.libc, scan.lacks(agent)) else {
-            return Err(SandboxError::Unfit {
-                agent: agent.name,
-                reason: scan.lacks(agent).unwrap_or_default(),
-            });
-        };
-        let build = agent.build(Platform { libc, ..base.platform()? })?;
+        if let Some(reason) = scan.lacks(agent) {
+            return Err(SandboxError::Unfit { agent: agent.name, reason });
+        }
+        let platform = base.platform()?;
+        let build =
+            agent.build(Platform { libc: layer.libc.unwrap_or(platform.libc), ..platform })?;
         let folder = agent.fetch(context, build).await?;
-        layer.items.extend(Item::programs(build, &folder, &layout::agent_dir(agent.name)));
-        layer.labels.push((format!("{AGENT_LABEL}{}", agent.name), agent.version.into()));
-        for file in build.files {
+        layer.items.extend(Item::agent(build, &folder, &layout::agent_dir(agent.name))?);
+        layer.labels.push((format!("{AGENT_LABEL}{}", agent.name), agent.version.clone()));
+        for file in build.programs() {
             let contents = File::open(folder.join(file))?;
             layer.labels.push((
                 format!("{HASH_LABEL}agents/{}/{file}", agent.name),

@@ -79,7 +79,7 @@ impl Image {
     pub(super) fn platform(&self) -> Result<Platform, SandboxError> {
         let libc = if self.label(LIBC_LABEL) == Some("musl") { Libc::Musl } else { Libc::Glibc };
         let is_ours = |it: &Architecture| self.system == format!("linux/{}", it.name());
-        let architecture = [Architecture::Amd64, Architecture::Arm64].into_iter().find(is_ours);
+        let architecture = Architecture::ALL.into_iter().find(is_ours);
         Ok(Platform { architecture: architecture.ok_or_else(|| self.foreign())?, libc })
     }
 

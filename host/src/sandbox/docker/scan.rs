@@ -99,8 +99,9 @@ impl Scan {
     /// What an agent needs and the image does not have, as a clause.
     pub(super) fn lacks(&self, agent: &crate::package::Package) -> Option<String> {
         let programs = agent.needs.iter().copied().filter(|&name| !self.programs.contains(name));
-        let missing: Vec<_> =
-            programs.chain(self.libc.is_none().then_some("glibc or musl")).collect();
+        let missing: Vec<_> = programs
+            .chain((self.libc.is_none() && agent.needs_libc()).then_some("glibc or musl"))
+            .collect();
         (!missing.is_empty()).then(|| format!("the image lacks {}", missing.join(", and ")))
     }
 }

@@ -45,7 +45,12 @@ pub(in crate::sandbox) async fn start(
         tokio::join!(binds::look(&engine, &base.id, &spec.mounts), hidden::find(spec));
     let seen = seen?;
     let agent_dir = agent.map(|agent| layout::agent_dir(agent.name)).unwrap_or_default();
-    let agent = agent.filter(|agent| base.agent_version(agent.name).is_none());
+    let is_missing = |agent: &&Package| {
+        base.agent_version(agent.name)
+            .is_none_or(|baked| agent.is_asked_for && baked != agent.version)
+    };
+    let baked = agent.and_then(|agent| base.agent_version(agent.name)).map(String::from);
+    let agent = agent.filter(is_missing);
     let user = binds::user(spec, &seen);
     let (image, account) =
         derive::ready(context, &engine, base, &Tenant::new(user, spec), agent.is_some()).await?;
@@ -98,7 +103,8 @@ pub(in crate::sandbox) async fn start(
         warnings,
         _lock: None,
     };
-    let layout = Layout::new(spec.workspace.clone(), account.home, agent_dir);
+    let mut layout = Layout::new(spec.workspace.clone(), account.home, agent_dir);
+    layout.agent_version = agent.map(|it| it.version.clone()).or(baked);
     Ok((Started { holder: Holder::Container(Box::new(held)), streams, layout }, account.uid))
 }
 

@@ -84,7 +84,7 @@ impl Stock<'_> {
             }
             Self::Blank(_) => Ok(vec![Item::file(LAST_FILE, 0o644, Vec::new())]),
             Self::Agent(agent, build) => {
-                let mut items = Item::programs(build, &agent.fetch(context, build).await?, "");
+                let mut items = Item::agent(build, &agent.fetch(context, build).await?, "")?;
                 context
                     .step(format!("Copying {} {} to the engine, once", agent.name, agent.version));
                 items.push(Item::file(LAST_FILE, 0o644, Vec::new()));
