@@ -2,6 +2,7 @@
 
 #![allow(clippy::print_stdout, reason = "the tables are its output")]
 
+mod agents;
 mod copy;
 mod gateway;
 mod overhead;
@@ -12,6 +13,7 @@ fn main() -> ExitCode {
     let parts = [
         ("overhead", overhead::run as fn() -> bool),
         ("gateway", gateway::run),
+        ("agents", agents::run),
         ("copy", copy::run),
     ];
     let named: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();

@@ -33,3 +33,9 @@ fn each_key_of_the_configuration_is_documented() {
         assert!(page.contains(&format!("| `{key}` |")), "{key}");
     }
 }
+
+#[test]
+fn the_table_of_agents_is_the_one_that_they_declare() {
+    let table = Project::new().cofferdam(&["agents"]).finish().expect(0).out();
+    assert!(page("agents.md").contains(&table), "{table}");
+}

@@ -95,6 +95,7 @@ impl Gateway {
     }
 
     pub(crate) fn direct(&self) -> Direct {
+        self.shared.record().runs_tools = true;
         Direct(self.shared.clone())
     }
 
@@ -124,7 +125,12 @@ impl Gateway {
 
     /// How long the provider had sent nothing for the latest call, if that was given up.
     pub(crate) fn silence(&self) -> Duration {
-        self.shared.record().silence.saturating_sub(CLOSING_GRACE)
+        let record = self.shared.record();
+        if record.runs_tools {
+            Duration::ZERO
+        } else {
+            record.silence.saturating_sub(CLOSING_GRACE)
+        }
     }
 
     /// Revokes the placeholder and settles the account.

@@ -8,12 +8,18 @@ use super::call::OPENROUTER_SCHEME;
 use super::dialect::Used;
 use crate::value::as_in_flags;
 
-/// Claude Code's own defaults that are newer than the table, at the prices that it gives for them.
-const NEWER_THAN_THE_TABLE: [(&str, Rates); 3] = [
+/// The agents' own models that are newer than the table, from a later release of the same data.
+const NEWER_THAN_THE_TABLE: [(&str, Rates); 6] = [
     ("claude-fable-5-2", Rates { input: 8.0, output: 40.0, cache_read: 0.2, cache_write: 10.0 }),
     ("claude-opus-5-6", Rates { input: 4.0, output: 20.0, cache_read: 0.2, cache_write: 5.0 }),
     ("claude-sonnet-5-6", Rates { input: 2.0, output: 10.0, cache_read: 0.1, cache_write: 2.5 }),
+    ("gpt-6.2-astra", Rates { input: 8.0, output: 40.0, cache_read: 0.4, cache_write: 10.0 }),
+    ("gpt-6.2-sol", Rates { input: 2.0, output: 10.0, cache_read: 0.1, cache_write: 2.5 }),
+    ("gpt-6.3-astra", Rates { input: 8.0, output: 40.0, cache_read: 0.4, cache_write: 10.0 }),
 ];
+
+/// Past this much input, those of OpenAI cost twice as much for it and half as much again for output.
+const LONG_REQUEST_TOKENS: u64 = 272_000;
 
 /// A write that lasts an hour costs twice the input, where the usual one costs 1.25 times.
 const LONG_WRITE_FACTOR: f64 = 1.6;
@@ -154,10 +160,14 @@ fn listed(name: &str, used: &Used) -> Option<f64> {
     let (maker, bare) =
         name.rsplit_once('/').map_or((None, name), |(maker, bare)| (Some(maker), bare));
     let newer = || {
-        NEWER_THAN_THE_TABLE
-            .iter()
-            .find(|(model, _)| *model == bare)
-            .map(|(_, rates)| rates.cost(used))
+        let (_, Rates { input, output, cache_read, cache_write }) =
+            *NEWER_THAN_THE_TABLE.iter().find(|it| it.0 == bare)?;
+        let is_long =
+            bare.starts_with("gpt") && tokens.total() - tokens.output > LONG_REQUEST_TOKENS;
+        let (more_in, more_out) = if is_long { (2.0, 1.5) } else { (1.0, 1.0) };
+        let [input, cache_read, cache_write] =
+            [input, cache_read, cache_write].map(|rate| rate * more_in);
+        Some(Rates { input, output: output * more_out, cache_read, cache_write }.cost(used))
     };
     maker.and_then(|maker| ask(Some(maker), bare)).or_else(|| ask(None, bare)).or_else(newer)
 }
@@ -183,6 +193,7 @@ mod tests {
         assert_eq!(cost(&[], "openai/gpt-5.4", [400, 600, 50]).unwrap(), "0.00190");
         assert_eq!(cost(&[], "gpt-5.4", [300_000, 0, 1000]).unwrap(), "1.52250");
         assert_eq!(cost(&["GPT-5.4 = 10, $20, 1"], "gpt-5.4", [400, 600, 50]).unwrap(), "0.00560");
+        assert_eq!(cost(&[], "gpt-6.3-astra", [300_000, 0, 1000]).unwrap(), "4.86000");
         assert_eq!(cost(&[], "my-alias", [1, 1, 1]), None);
     }
 

@@ -42,6 +42,8 @@ pub(super) struct Record {
     /// In the latest call.
     pub(super) fault: Option<RunError>,
     pub(super) silence: Duration,
+    /// The provider runs the agent's commands, and is silent while one lasts.
+    pub(super) runs_tools: bool,
     /// For each model as it is asked for, its latest cost over that at typical rates.
     dearness: BTreeMap<String, f64>,
     pub(super) has_used_own_price: bool,

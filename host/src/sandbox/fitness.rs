@@ -22,13 +22,16 @@ enum Trial {
 }
 
 impl Sandbox {
-    /// An agent that was baked in has been tried already, when its image was built.
+    /// An agent that was baked in has been started already, when its image was built.
     pub(crate) async fn admit(&self, agent: &Package) -> Result<(), SandboxError> {
-        let is_baked_in = self.holder.held().is_some_and(|held| held.has_agent_baked_in);
-        if is_baked_in { Ok(()) } else { self.try_agent(agent).await }
+        self.check(agent, !self.holder.held().is_some_and(|held| held.has_agent_baked_in)).await
     }
 
     pub(crate) async fn try_agent(&self, agent: &Package) -> Result<(), SandboxError> {
+        self.check(agent, true).await
+    }
+
+    async fn check(&self, agent: &Package, starts_it: bool) -> Result<(), SandboxError> {
         let mut faults = Vec::new();
         for &program in agent.needs {
             if matches!(
@@ -38,7 +41,8 @@ impl Sandbox {
                 faults.push(format!("it needs {program} on the PATH"));
             }
         }
-        if faults.is_empty() || agent.needs_libc() {
+        // A missing interpreter needs no second complaint.
+        if starts_it && (faults.is_empty() || agent.needs_libc()) {
             let folder = format!("{}/", self.layout.agent);
             match self
                 .trial(agent.trial.iter().map(|word| word.replace("{}/", &folder)).collect())

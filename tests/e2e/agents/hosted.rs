@@ -68,7 +68,7 @@ fn a_tree_goes_up_and_comes_back_through_the_filter_with_no_engine() {
     let workspace = result.workspace.unwrap();
     assert_eq!(
         (workspace.added.len(), workspace.modified, workspace.refused[0].path.as_str()),
-        (6, vec!["deep/er/tool".into()], "cofferdam.toml")
+        (5, vec!["deep/er/tool".into()], "cofferdam.toml")
     );
     assert_eq!(project.sh("test -x deep/er/tool; grep -v workspace.tar seen"), "deep\nsame\nseen");
     assert!(

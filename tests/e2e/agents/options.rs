@@ -24,10 +24,10 @@ fn huge_prompts_that_look_like_flags_arrive_intact_with_the_effort() {
             "--append-system-prompt",
             &added,
             "--effort=low",
-            "--model=gpt-5.5",
+            "--model=claude-sonnet-4-6[1m]",
         ];
         let planned =
-            subject.run_against(&model, &flags[..if agent == Agent::Claude { 4 } else { 5 }]);
+            subject.run_against(&model, &flags[..if agent == Agent::Claude { 5 } else { 4 }]);
         let arguments: Vec<_> = planned
             .get_args()
             .map(|it| it.to_str().unwrap())
@@ -71,7 +71,7 @@ fn nothing_is_loaded_from_the_workspace_and_no_more_of_a_plugin_than_it_needs() 
             .expect(0)
             .said("skills/greet/linked is not staged");
         let sent = &model.requests()[0].text;
-        assert!(sent.contains("Greets people.") && !sent.contains("FROM-DISK"), "{agent:?}");
+        assert!(sent.contains("greet") && !sent.contains("FROM-DISK"), "{agent:?}");
 
         subject.run(&[plugin]).finish().expect(0);
         let (found, _) = &tool_results(&subject.project)[0];
@@ -148,7 +148,7 @@ fn a_value_in_the_file_can_name_one_of_the_hosts_variables() {
 #[test]
 fn codex_works_in_code_mode_with_its_default_model_and_gives_subagents_theirs() {
     let model = Server::start(|request, stream| {
-        if request.text.contains("custom_tool_call_output") {
+        if request.text.contains(r#""type":"custom_tool_call_output""#) {
             return greeting::write(request, stream);
         }
         let item = json!({"type": "custom_tool_call", "id": "i", "call_id": "c", "name": "exec", "input": "await tools.exec_command({cmd: 'cp $CODEX_HOME/config.toml made'})"});

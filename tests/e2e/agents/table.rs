@@ -107,9 +107,10 @@ fn a_401(agent: Agent) {
         write!(stream, r#"{{"error": {{"message": "No such key: {KEY}"}}}}"#)
     });
     match agent {
-        Agent::Cursor | Agent::Hosted => {
-            subject.run(&[]).envs([("CURSOR_API_KEY", wrong), ("OPENAI_API_KEY", wrong)]).finish()
-        }
+        Agent::Cursor | Agent::Hosted => subject
+            .run(&[])
+            .envs([("CURSOR_API_KEY", "wrong-canary-cursor"), ("OPENAI_API_KEY", wrong)])
+            .finish(),
         _ => subject.run_against(&model, &[]).finish(),
     }
     .expect(3);
