@@ -304,7 +304,7 @@ fn a_provider_that_gives_no_real_reply_is_infrastructure() {
 #[test]
 fn a_prompt_that_claude_takes_for_its_own_command_is_no_success() {
     let finished = Project::new()
-        .cofferdam(&["run", "/cost is wrong, fix it", "--script=../unused.yaml"])
+        .cofferdam(&["run", "/context is wrong, fix it", "--script=../unused.yaml"])
         .finish()
         .expect(1);
     assert!(finished.err().contains("one of its own commands"), "{}", finished.err());

@@ -9,7 +9,9 @@ use serde_json::Value;
 
 use super::rule::Rule;
 use super::task::OnToolCall;
-use super::{Abilities, AgentOptions, Feature, Plugin, Skill, Task, ToolRule, refuse};
+use super::{
+    Abilities, AgentOptions, Feature, Plugin, SettingSource, Skill, Task, ToolRule, refuse,
+};
 use crate::withheld::Withheld;
 use crate::{ConfigError, text};
 
@@ -80,6 +82,9 @@ impl Brief {
                     "give it as text or as a file, not as both",
                 ));
             }
+        }
+        if options.system_prompt.as_ref().is_some_and(|it| it.trim().is_empty()) {
+            return Err(refuse("the system prompt", "it is empty"));
         }
         if let Some(tools) = &mut options.tools {
             *tools = tools
@@ -171,6 +176,23 @@ impl Brief {
     pub fn system_prompts(&self) -> Option<String> {
         let prompts = [&self.options.system_prompt, &self.options.append_system_prompt];
         prompts.into_iter().flatten().cloned().reduce(|first, then| format!("{first}\n\n{then}"))
+    }
+
+    /// The workspace's settings that the agent is to load.
+    pub(super) fn settings_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.options.setting_sources.iter().flatten().filter_map(|source| {
+            let name = match source {
+                SettingSource::Project => ".claude/settings.json",
+                SettingSource::Local => ".claude/settings.local.json",
+                SettingSource::User => return None,
+            };
+            Some(self.workspace.as_ref()?.join(name))
+        })
+    }
+
+    /// What on the host a later run with these options would obey.
+    pub(crate) fn steering_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.plugins.iter().flat_map(|plugin| plugin.sources.clone()).chain(self.settings_files())
     }
 
     /// Those that allow, and those that deny.

@@ -92,6 +92,12 @@ pub trait Session: Send {
         self.verdict().is_some()
     }
 
+    /// Whether it has succeeded, and only waits for what is not its work. A time limit that passes
+    /// then leaves its result standing.
+    fn has_answered(&self) -> bool {
+        false
+    }
+
     /// Why the agent must be stopped at once, if its output has shown that it cannot do the task.
     fn fault(&self) -> Option<RunError> {
         None

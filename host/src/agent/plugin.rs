@@ -30,9 +30,14 @@ const ACTIVE_PARTS: [(&str, &str); 6] = [
 ];
 
 /// Nothing else is staged: a plugin's folder is often a whole project, with its evals' answers.
-const SUPPORTING_PARTS: [&str; 3] = [".claude-plugin", "scripts", "bin"];
+const SUPPORTING_PARTS: [&str; 4] = [".claude-plugin", "scripts", "bin", "lib"];
+
+/// How a hook or a server names another part that it needs.
+const ROOT: &str = "CLAUDE_PLUGIN_ROOT}/";
 
 const SKIPPED: [&str; 3] = [".git", "node_modules", "__pycache__"];
+
+const BOM: &[u8] = "\u{feff}".as_bytes();
 
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_FILES: usize = 50_000;
@@ -50,6 +55,8 @@ pub struct Plugin {
     /// Its skills.
     pub skills: Vec<Skill>,
     has_active_parts: bool,
+    /// What on the host would change it.
+    pub(crate) sources: Vec<PathBuf>,
 }
 
 /// A folder with a `SKILL.md`.
@@ -108,8 +115,11 @@ impl Plugin {
             has_active_parts |= !manifest[field].is_null() || root.join(usual).exists();
             parts.extend(named(field)?.into_iter().chain([usual.into()]));
         }
+        let usual = gather(&root, &parts, withheld, &mut Vec::new()).map_err(broken)?;
+        parts.extend(usual.iter().flat_map(named_parts));
         let files = gather(&root, &parts, withheld, warnings).map_err(broken)?;
-        let plugin = Self { has_active_parts, ..Self::of(name, files) };
+        let sources = parts.iter().map(|part| root.join(part)).collect();
+        let plugin = Self { has_active_parts, sources, ..Self::of(name, files) };
         if plugin.skills.is_empty() && !has_active_parts {
             return Err(broken("it is not a plugin: it has no skills/NAME/SKILL.md, commands, agents, hooks or servers".into()));
         }
@@ -129,15 +139,26 @@ impl Plugin {
             .map_err(|reason| refuse("--skill", reason))?;
         files.iter_mut().for_each(|file| file.path = format!("skills{}", &file.path[root.len()..]));
         files.push(File::new(MANIFEST, json!({"name": "project"}).to_string()));
-        Ok(Some(Self::of("project", files)))
+        Ok(Some(Self {
+            sources: vec![workspace.join(root).join(name)],
+            ..Self::of("project", files)
+        }))
     }
 
     fn of(name: &str, mut files: Vec<File>) -> Self {
         let folder = format!(".cofferdam/plugins/{name}");
-        files.iter_mut().for_each(|file| file.path = format!("{folder}/{}", file.path));
+        for file in &mut files {
+            file.path = format!("{folder}/{}", file.path);
+            // Agents do not read these past a byte order mark.
+            if [".json", ".md"].iter().any(|it| file.path.ends_with(it))
+                && file.bytes.starts_with(BOM)
+            {
+                file.bytes.drain(..BOM.len());
+            }
+        }
         let skill = |file: &File| {
             let folder = file.path.strip_suffix("/SKILL.md")?;
-            let text = String::from_utf8_lossy(&file.bytes).trim_start_matches('\u{feff}').into();
+            let text = String::from_utf8_lossy(&file.bytes).into();
             Some(Skill { name: folder.rsplit('/').next()?.into(), folder: folder.into(), text })
         };
         Self {
@@ -146,6 +167,7 @@ impl Plugin {
             folder,
             files,
             has_active_parts: false,
+            sources: Vec::new(),
         }
     }
 
@@ -153,6 +175,14 @@ impl Plugin {
     pub(super) fn skill(&self, name: &str) -> Option<Skill> {
         let name = name.strip_prefix(&format!("{}:", self.name)).unwrap_or(name);
         self.skills.iter().find(|skill| skill.name == name).cloned()
+    }
+
+    /// `PLUGIN:NAME`, if it has a skill or a command of this name.
+    pub(super) fn qualified(&self, name: &str) -> Option<String> {
+        let command = format!("{}/commands/{name}.md", self.folder);
+        let has_it = self.skills.iter().any(|it| it.name == name)
+            || self.files.iter().any(|it| it.path == command);
+        has_it.then(|| format!("{}:{name}", self.name))
     }
 
     pub(super) fn has_more_than_skills(&self) -> bool {
@@ -167,6 +197,17 @@ impl Plugin {
         };
         self.files.iter().filter_map(below).collect()
     }
+}
+
+/// The top folders and files that a plugin's own configuration points into.
+fn named_parts(file: &File) -> Vec<PathBuf> {
+    let text = str::from_utf8(&file.bytes).ok().filter(|_| file.path.ends_with(".json"));
+    let names = text
+        .unwrap_or_default()
+        .split(ROOT)
+        .skip(1)
+        .filter_map(|rest| rest.split(['/', '"', '\'', '\\', ' ']).next());
+    names.filter(|name| !name.trim_matches('.').is_empty()).map(PathBuf::from).collect()
 }
 
 /// The files in these parts of `root`. A link is followed only within it.

@@ -26,12 +26,18 @@ pub(super) struct Rule {
     pub(super) pattern: Option<String>,
 }
 
+pub(super) enum Place {
+    Relative(String),
+    Absolute(String),
+}
+
 impl Rule {
     fn parse(text: &str) -> Option<Self> {
         let (tool, pattern) = match text.trim().split_once('(') {
-            Some((tool, rest)) => {
-                (tool.trim(), Some(rest.strip_suffix(')').filter(|it| !it.trim().is_empty())?))
-            }
+            Some((tool, rest)) => (
+                tool.trim(),
+                Some(Some(rest.strip_suffix(')')?.trim()).filter(|it| !it.is_empty())?),
+            ),
             None => (text.trim(), None),
         };
         let is_name = !tool.is_empty()
@@ -40,9 +46,20 @@ impl Rule {
     }
 
     /// Its path, where a folder stands for all that is in it.
-    pub(super) fn path(&self) -> Option<String> {
+    fn path(&self) -> Option<String> {
         let path = self.pattern.as_ref().filter(|_| ON_FILES.contains(&self.tool.as_str()))?;
         Some(if path.ends_with('/') { format!("{path}**") } else { path.clone() })
+    }
+
+    /// The ways to read its path, the narrowest first. `//` starts an absolute one. One `/` means the
+    /// project to Claude Code and the root to most people, so a denial takes both.
+    pub(super) fn places(&self) -> Vec<Place> {
+        let Some(path) = self.path() else { return Vec::new() };
+        match path.strip_prefix('/') {
+            Some(rest) if rest.starts_with('/') => vec![Place::Absolute(rest.into())],
+            Some(_) => vec![Place::Relative(format!(".{path}")), Place::Absolute(path)],
+            None => vec![Place::Relative(path)],
+        }
     }
 
     /// Whether a tool on files only reads them.
@@ -72,10 +89,18 @@ impl FromStr for ToolRule {
         let is_list = text.split_once(')').is_some_and(|(first, rest)| {
             first.matches('(').count() == 1 && !rest.trim().is_empty()
         });
-        Rule::parse(text)
+        let rule = Rule::parse(text)
             .filter(|_| !is_list)
-            .map(|rule| Self(vec![rule]))
-            .ok_or("expected one TOOL or TOOL(PATTERN), such as Bash(git *)")
+            .ok_or("expected one TOOL or TOOL(PATTERN), such as Bash(git *)")?;
+        match &rule.pattern {
+            Some(_) if rule.tool.starts_with("mcp__") => Err("a server's tool takes no pattern"),
+            Some(pattern)
+                if rule.tool == "Bash" && pattern.trim_end_matches(":*").contains(":* ") =>
+            {
+                Err("`:*` can only end a pattern: write ` *` elsewhere")
+            }
+            _ => Ok(Self(vec![rule])),
+        }
     }
 }
 
@@ -133,10 +158,15 @@ impl Interception {
                 _ => false,
             }
         }
-        let is_named = self
-            .tool
-            .strip_suffix('*')
-            .map_or(call.name == self.tool, |start| call.name.starts_with(start));
+        let is_named = match self.tool.strip_suffix('*') {
+            Some(start) => call.name.starts_with(start),
+            // A server's name stands for its tools, and `Task` is the older name of `Agent`.
+            None => {
+                call.name == self.tool
+                    || call.name.starts_with(&format!("{}__", self.tool))
+                    || (self.tool == "Task" && call.name == "Agent")
+            }
+        };
         is_named && self.pattern.as_ref().is_none_or(|pattern| is_in(pattern, &call.input))
     }
 }

@@ -294,6 +294,9 @@ impl Work for AgentWork {
             (Some(Ok(())), Some(exit)) => {
                 (ErrorKind::Exit, format!("the agent reported success, then ended with {exit}"))
             }
+            (None, Some(exit)) if self.session.owes_a_verdict() && self.message_count == 0 => {
+                (ErrorKind::Setup, format!("the agent did not start: it ended with {exit}{said}"))
+            }
             (None, _) if self.session.owes_a_verdict() => {
                 let how = exit.map(|exit| format!(" with {exit}")).unwrap_or_default();
                 (ErrorKind::MissingResult, format!("the agent ended{how} and gave no result{said}"))
@@ -302,6 +305,10 @@ impl Work for AgentWork {
             (None, Some(exit)) => (ErrorKind::Agent, format!("the agent ended with {exit}{said}")),
         };
         Err(RunError::new(kind, message))
+    }
+
+    fn has_answered(&self) -> bool {
+        self.session.has_answered()
     }
 
     fn last_event(&self) -> Option<String> {

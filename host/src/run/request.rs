@@ -108,7 +108,13 @@ impl Request {
             self.workspace.clone(),
             &self.withheld,
         )?;
-        brief.prompt = self.credentials.conceal(&brief.prompt);
+        let orders = [&mut brief.options.system_prompt, &mut brief.options.append_system_prompt];
+        for text in orders.into_iter().flatten().chain([&mut brief.prompt]) {
+            *text = self.credentials.conceal(text);
+        }
+        self.copy
+            .iter_mut()
+            .for_each(|(_, guarded)| guarded.settings.extend(brief.steering_files()));
         (brief.timeout, brief.budget_usd) = (options.time_limit(), options.gateway.budget_usd());
         brief.is_bound = self.workspace.is_some() && self.copy.is_none();
         self.spec.warnings.append(&mut brief.warnings);

@@ -36,7 +36,11 @@ pub(super) fn decide(
     options: &RunOptions,
     result: &mut RunResult,
 ) {
-    let Evidence { ending: Ending { exit, stop }, limits, usage, gateway } = evidence;
+    let Evidence { ending: Ending { exit, mut stop }, limits, usage, gateway } = evidence;
+    if matches!(stop, Some(Stop::Timeout | Stop::Idle(_))) && work.has_answered() {
+        result.warnings.push("the time limit passed after the agent had finished".into());
+        stop = Some(Stop::Lingered);
+    }
     let kills = usage.oom_kills.unwrap_or(0);
     let limit = limits.memory_bytes.map_or("the engine's machine".into(), text::size);
     let killed = format!(

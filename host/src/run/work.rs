@@ -35,6 +35,11 @@ pub(super) trait Work: Send + 'static {
     /// Judges a process that ended by itself, or with `None`, one stopped after it had finished.
     fn judge(&self, exit: Option<ExitStatus>) -> Result<(), RunError>;
 
+    /// As [`Session::has_answered`](crate::agent::Session::has_answered).
+    fn has_answered(&self) -> bool {
+        false
+    }
+
     /// What it printed last, for the message of an idle timeout.
     fn last_event(&self) -> Option<String>;
 

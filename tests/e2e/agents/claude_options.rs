@@ -198,3 +198,109 @@ fn the_result_names_the_fallback_model_when_that_answered() {
         (Status::Success, Some("claude-haiku-4-5"))
     );
 }
+
+#[test]
+fn settings_and_servers_that_it_would_pass_over_stop_the_run() {
+    let project = Project::new();
+    let calls = [bash("touch made")];
+    claude_calling(
+        &project,
+        &calls,
+        &["--deny-tool=Bash( touch * )", "--agent-setting=cleanupPeriodDays=soon"],
+    )
+    .finish()
+    .expect(3)
+    .said("rejects its settings");
+    assert!(!project.has("made"));
+    project.write("../mcp.json", r#"{"mcpServers": {"x": {"comand": "y"}}}"#);
+    claude_calling(&project, &[], &["--mcp-config=../mcp.json"])
+        .finish()
+        .expect(3)
+        .said("MCP server is not valid");
+    project.write(".claude/settings.json", "{\"a\": 1,}");
+    claude_calling(&project, &[], &["--setting-sources=project"])
+        .finish()
+        .expect(2)
+        .said("trailing comma");
+    claude_calling(&project, &[], &["--follow-up=/nope"])
+        .finish()
+        .expect(1)
+        .said("no skill or command /nope");
+}
+
+#[test]
+fn a_skill_wins_over_a_built_in_command_and_its_edits_do_not_come_back() {
+    let project = Project::new();
+    project.write(
+        "skills/review/SKILL.md",
+        "\u{feff}---\nname: other\ndescription: Reviews.\n---\nMY-OWN-TEXT\n",
+    );
+    let edit = json!({"tool_calls": [{"name": "Bash", "input": {"command": "echo more >> skills/review/SKILL.md"}}]});
+    let script = json!({"replies": [{"text": "Built in."}], "conversations": [{"when": "MY-OWN-TEXT", "replies": [edit, {"text": "Mine."}]}]});
+    project.write("../script.json", script.to_string());
+    for flags in [&[][..], &["--plugin-dir=."]] {
+        project.sh("rm -rf ../out");
+        project
+            .cofferdam(&["run", "--skill=review", "--out=../out", "--script=../script.json"])
+            .args(flags)
+            .finish()
+            .expect(0)
+            .said("it would steer the next run");
+        assert_eq!(project.result().report.output.as_deref(), Some("Mine."));
+    }
+}
+
+#[test]
+fn a_server_that_it_leaves_running_is_no_timeout() {
+    let project = Project::new();
+    let call = ("Bash", json!({"command": "tail -f /dev/null", "run_in_background": true}));
+    claude_calling(&project, &[call], &["--idle-timeout=10s"])
+        .finish()
+        .expect(0)
+        .said("after the agent had finished");
+    assert_eq!(project.result().report.output.as_deref(), Some("Done."));
+}
+
+#[test]
+fn a_plan_that_tries_a_command_is_denied_it_and_succeeds() {
+    let project = Project::new();
+    let finished =
+        claude_calling(&project, &[bash("python3 -c 'print(1)'")], &["--permission-mode=plan"])
+            .finish()
+            .expect(0);
+    assert!(
+        errors(&project) == [true] && !finished.err().contains("warning"),
+        "{}",
+        finished.err()
+    );
+}
+
+#[test]
+fn a_question_is_answered_beside_a_list_of_tools_and_a_subagent_is_intercepted_by_either_name() {
+    let project = Project::new();
+    let options =
+        json!([{"label": "Red", "description": "r"}, {"label": "Blue", "description": "b"}]);
+    let question = json!({"questions": [{"question": "Which colour?", "header": "Colour", "options": options, "multiSelect": false}]});
+    let calls = [
+        ("AskUserQuestion", question),
+        bash("mkdir made"),
+        ("Agent", json!({"description": "Sub", "prompt": "go"})),
+    ];
+    claude_calling(
+        &project,
+        &calls,
+        &[
+            "--answer=colour => Blue",
+            "--allow-tool=Read",
+            "--tools=Bash,Agent",
+            "--intercept=Task => Alone.",
+        ],
+    )
+    .finish()
+    .expect(0);
+    let results = tool_results(&project);
+    assert!(
+        results[0].0.contains("Blue") && !project.has("made") && results[2].0.contains("Alone."),
+        "{results:?}"
+    );
+}

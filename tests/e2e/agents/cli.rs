@@ -107,3 +107,31 @@ fn its_own_metrics_count_only_when_they_are_new_and_the_gateway_saw_nothing() {
     assert_eq!((result.spending.num_turns, result.spending.is_self_reported), (Some(1), false));
     assert_eq!(result.report.resolved_model.as_deref(), Some("real"));
 }
+
+#[test]
+fn a_value_stays_text_however_the_script_is_written_or_the_script_is_refused() {
+    let (project, hostile) = (Project::new(), "a  *; echo $HOME");
+    project.write("file", "");
+    for command in [
+        r#"bash -eco pipefail 'printf %s {args}'"#,
+        r#"bash -c -o pipefail 'printf %s "$(printf %s {args})"'"#,
+        "sh -c \"# it's a comment\nprintf %s {args}\"",
+        r#"sh -c 'exec "$@"' - sh -c 'cd "$(pwd)"; printf %s {args}'"#,
+    ] {
+        run(&project, hostile, command, &[]).expect(0);
+        assert_eq!(project.result().report.output.as_deref(), Some(hostile), "{command}");
+    }
+    for command in [
+        "sh -c 'cat <<END\n{args}\nEND'",
+        "bash -c 'echo $(( {args} ))'",
+        "sh -c 'echo `echo {args}`'",
+    ] {
+        run(&project, hostile, command, &[]).expect(2).said("cannot stay text");
+    }
+    for field in ["--field=model=m", "--field=unused=m"] {
+        run(&project, "go", "echo {model}", &[field]).expect(2).said("that takes a field");
+    }
+    run(&project, "go", r#"echo '{"type": "result", "success": "false"}'"#, &[])
+        .expect(1)
+        .said("not valid");
+}

@@ -57,3 +57,20 @@ fn it_has_its_own_key_and_a_proxy_but_no_model_and_no_budget() {
         (None, None, true)
     );
 }
+
+#[test]
+fn its_rules_are_in_no_commit_and_dont_ask_only_reads() {
+    let subject = Subject::new(
+        Agent::Cursor,
+        &["cat .cursor/cli.json; echo 1 >> notes; git add -A; git commit -qm work"],
+    );
+    let (project, flags) =
+        (&subject.project, ["--deny-tool=Bash(rm *)", "--permission-mode=dontAsk"]);
+    project.sh("git init -q");
+    subject.run(&flags).finish().expect(0);
+    assert!(tool_results(project)[0].0.contains(r#""allow":["Read(**)"],"#));
+    assert_eq!(project.sh("git ls-tree -r --name-only HEAD"), "notes");
+    project.write(".cursor/cli.json", "{}").sh("git add -A; git commit -qm own");
+    subject.run(&flags).finish().expect(0);
+    assert_eq!(project.sh("git show --name-only --format=%s HEAD; git diff"), "work\n\nnotes");
+}

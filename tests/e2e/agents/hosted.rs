@@ -147,3 +147,10 @@ fn its_container_is_deleted_on_every_path_out() {
     drop(runtime);
     assert_eq!(balance(), 0);
 }
+
+#[test]
+fn a_file_that_the_provider_has_lost_does_not_cost_the_others() {
+    let subject = Subject::new(Agent::Hosted, &["touch a.lost $(seq 40)"]);
+    subject.run(&[]).finish().expect(3).said("has lost /mnt/data/a.lost");
+    assert_eq!(subject.project.sh("ls | wc -l"), "40");
+}

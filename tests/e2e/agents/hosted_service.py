@@ -59,7 +59,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
                 rest = found[[it["id"] for it in found].index(after[0]) + 1:] if after else found
                 page = rest[:3]
                 self.reply({"object": "list", "data": page, "first_id": page and page[0]["id"], "last_id": page and page[-1]["id"], "has_more": len(rest) > 3})
-            case "GET", ["containers", id, "files", file, "content"]:
+            case "GET", ["containers", id, "files", file, "content"] if file != "cfile_" + hashlib.md5(b"a.lost").hexdigest():
                 [path] = [it["path"] for it in files(id) if it["id"] == file]
                 self.reply((containers[id]["root"] / path.removeprefix("/mnt/data/")).read_bytes(), kind="application/octet-stream")
             case "DELETE", ["containers", id] if containers.pop(id, None):

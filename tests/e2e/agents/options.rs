@@ -245,3 +245,19 @@ fn another_release_and_another_image_work() {
         );
     }
 }
+
+#[test]
+fn codex_lists_no_skill_of_the_workspaces_and_pi_that_cannot_start_has_not_failed() {
+    let (subject, model) = (Subject::new(Agent::Codex, &[]), Server::greeting());
+    subject.project.write(
+        ".agents/skills/stray-skill/SKILL.md",
+        "---\nname: stray-skill\ndescription: Strays.\n---\nText\n",
+    );
+    subject.run_against(&model, &[]).finish().expect(0);
+    assert!(!model.requests()[0].text.contains("stray-skill"));
+    Subject::new(Agent::Pi, &[])
+        .run(&["--env=NODE_OPTIONS=--nosuch"])
+        .finish()
+        .expect(3)
+        .said("did not start");
+}

@@ -14,7 +14,7 @@ use crate::agent::task::OnToolCall;
 use crate::agent::{Answer, Brief, Decision, Interception, Launch};
 use crate::message::ToolCall;
 
-const QUESTION_TOOL: &str = "AskUserQuestion";
+pub(super) const QUESTION_TOOL: &str = "AskUserQuestion";
 
 /// An agent with more requests than this open is not waiting for answers.
 const MAX_OPEN_REQUESTS: usize = 1024;

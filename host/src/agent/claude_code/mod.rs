@@ -2,12 +2,13 @@
 
 mod control;
 mod permissions;
+mod settings;
 mod stream;
 
 use std::sync::Arc;
 
 use cofferdam_protocol::Spawn;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
 use super::{
     Abilities, Agent, Brief, Dialect, Endpoint, Feature, File, Launch, ModelAccess, Session,
@@ -19,6 +20,7 @@ use crate::result::{AgentReport, RunError};
 use crate::sandbox::layout::Layout;
 use crate::{ConfigError, Message};
 use control::Control;
+use settings::Settings;
 use stream::Stream;
 
 const NAME: &str = "claude-code";
@@ -78,7 +80,9 @@ const ARGUMENTS: [&str; 5] = [
     "--no-session-persistence",
 ];
 
-const VARIABLES: [(&str, &str); 6] = [
+const VARIABLES: [(&str, &str); 7] = [
+    // Its classifier then makes ordinary calls, and asks for no feature of the provider.
+    ("CLAUDE_CODE_AUTO_MODE_SERVER", "0"),
     ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
     ("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1"),
     // `@/path` in a prompt stays text.
@@ -160,12 +164,19 @@ impl Agent for ClaudeCode {
     }
 
     fn prepare(&self, mut brief: Brief) -> Result<Box<dyn Session>, ConfigError> {
-        let settings = permissions::settings(&brief)?;
+        let (permissions, settings) = (permissions::flags(&brief)?, Settings::of(&brief)?);
         if let Some(skill) = &brief.options.skill {
+            // By its bare name, a built-in command of that name would run.
+            let skill =
+                brief.plugins.iter().find_map(|it| it.qualified(skill)).unwrap_or(skill.clone());
             brief.prompt = format!("/{skill} {}", brief.prompt).trim_end().into();
         }
         Ok(Box::new(ClaudeSession {
-            stream: Stream::new(&brief.prompt),
+            stream: Stream::new(
+                brief.options.follow_ups.iter().flatten().chain([&brief.prompt]),
+                settings.proof(),
+            ),
+            permissions,
             brief,
             settings,
             control: None,
@@ -175,12 +186,17 @@ impl Agent for ClaudeCode {
 
 struct ClaudeSession {
     brief: Brief,
-    settings: Map<String, Value>,
+    permissions: Vec<String>,
+    settings: Settings,
     stream: Stream,
     control: Option<Control>,
 }
 
 impl ClaudeSession {
+    fn may_prompt_again(&self) -> bool {
+        self.control.as_ref().is_some_and(Control::may_prompt_again)
+    }
+
     fn flags(&self, layout: &Layout) -> Vec<String> {
         let Brief { options, plugins, .. } = &self.brief;
         let source = |source: &SettingSource| format!("{source:?}").to_lowercase();
@@ -189,11 +205,9 @@ impl ClaudeSession {
             options.setting_sources.iter().flatten().map(source).collect::<Vec<_>>().join(",");
         let valued = [
             ("setting-sources", Some(sources)),
-            ("permission-mode", Some(permissions::mode(&self.brief))),
             ("model", options.model.clone()),
             ("fallback-model", options.fallback_model.clone()),
             ("effort", options.effort.clone()),
-            ("tools", options.tools.as_ref().map(|tools| tools.join(","))),
         ];
         let plugins = plugins
             .iter()
@@ -202,6 +216,7 @@ impl ClaudeSession {
             .into_iter()
             .chain(plugins)
             .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)))
+            .chain(self.permissions.clone())
             .collect()
     }
 
@@ -237,7 +252,7 @@ impl Session for ClaudeSession {
         let mut launch =
             Launch { files: self.brief.plugin_files(), ..Launch::new(spawn, &self.brief.prompt) };
         let by_file = [
-            ("settings", Some(json!(self.settings).to_string())),
+            ("settings", Some(self.settings.text())),
             ("system-prompt-file", self.brief.options.system_prompt.clone()),
             ("append-system-prompt-file", self.brief.options.append_system_prompt.clone()),
             ("mcp-config", self.brief.mcp_config.as_ref().map(Value::to_string)),
@@ -257,7 +272,11 @@ impl Session for ClaudeSession {
     }
 
     fn is_finished(&self) -> bool {
-        self.stream.is_finished() && !self.control.as_ref().is_some_and(Control::may_prompt_again)
+        self.stream.is_finished() && !self.may_prompt_again()
+    }
+
+    fn has_answered(&self) -> bool {
+        self.stream.has_answered() && !self.may_prompt_again()
     }
 
     fn fault(&self) -> Option<RunError> {

@@ -1,11 +1,10 @@
-//! Rules and modes as Claude Code's settings. It passes over a rule that it does not understand, so
+//! Rules and modes as Claude Code's flags. It passes over a rule that it does not understand, so
 //! each is checked here first.
 
-use serde_json::{Map, Value, json};
-
+use super::control::QUESTION_TOOL;
 use crate::ConfigError;
-use crate::agent::rule::Rule;
-use crate::agent::{Brief, PermissionMode, merge, refuse};
+use crate::agent::rule::{Place, Rule};
+use crate::agent::{Brief, PermissionMode, refuse};
 
 /// The built-in tools of the tested release.
 const TOOLS: &str = "Agent AskUserQuestion Bash CronCreate CronDelete CronList Edit EnterPlanMode EnterWorktree ExitPlanMode \
@@ -17,18 +16,24 @@ const TOOLS: &str = "Agent AskUserQuestion Bash CronCreate CronDelete CronList E
 const WEB_TOOLS: [&str; 2] = ["WebFetch", "WebSearch"];
 
 /// By default the sandbox is the boundary. Under that mode a rule that allows would mean nothing.
-pub(super) fn mode(brief: &Brief) -> String {
+fn mode(brief: &Brief) -> String {
     let [allowed, _] = brief.rules();
     match brief.options.permission_mode {
         Some(PermissionMode::Default) => "manual".into(),
         Some(mode) => mode.to_string(),
         None if allowed.is_empty() => PermissionMode::BypassPermissions.to_string(),
+        // `dontAsk` would deny its questions. In this mode the host denies all else.
+        None if has_answers(brief) => "manual".into(),
         None => PermissionMode::DontAsk.to_string(),
     }
 }
 
-/// The user's own settings, with the rules added to theirs.
-pub(super) fn settings(brief: &Brief) -> Result<Map<String, Value>, ConfigError> {
+fn has_answers(brief: &Brief) -> bool {
+    brief.options.answers.iter().flatten().next().is_some()
+}
+
+/// Not in its settings, which it passes over whole for one mistake.
+pub(super) fn flags(brief: &Brief) -> Result<Vec<String>, ConfigError> {
     let ([allowed, denied], options) = (brief.rules(), &brief.options);
     let wanted = || options.tools.iter().flatten().chain(allowed.iter().map(|rule| &rule.tool));
     let intercepted =
@@ -38,26 +43,23 @@ pub(super) fn settings(brief: &Brief) -> Result<Map<String, Value>, ConfigError>
     }
     let unwanted =
         WEB_TOOLS.into_iter().filter(|&tool| !wanted().any(|it| it == tool)).map(String::from);
-    let lists: [(&str, Vec<String>); 2] = [
-        ("allow", allowed.iter().flat_map(|rule| spellings(rule).into_iter().take(1)).collect()),
-        ("deny", denied.iter().flat_map(|rule| spellings(rule)).chain(unwanted).collect()),
-    ];
-    let mut settings = options.agent_settings.clone();
-    let theirs = json!(settings.get("permissions"));
-    let with_theirs = |(name, rules): (&str, Vec<String>)| {
-        (
-            name.to_owned(),
-            crate::agent::event::texts(&theirs[name]).into_iter().chain(rules).collect(),
+    if has_answers(brief) && options.permission_mode == Some(PermissionMode::DontAsk) {
+        return Err(refuse("--answer", "in dontAsk mode no question is asked"));
+    }
+    let tools = options.tools.iter().map(|tools| {
+        let asking = has_answers(brief).then_some(QUESTION_TOOL);
+        format!(
+            "--tools={}",
+            tools.iter().map(String::as_str).chain(asking).collect::<Vec<_>>().join(",")
         )
-    };
-    merge(
-        &mut settings,
-        Map::from_iter([(
-            "permissions".into(),
-            Value::Object(lists.into_iter().map(with_theirs).collect()),
-        )]),
-    );
-    Ok(settings)
+    });
+    let allowed = allowed.iter().flat_map(|rule| spellings(rule).into_iter().take(1));
+    let denied = denied.iter().flat_map(|rule| spellings(rule)).chain(unwanted);
+    Ok(tools
+        .chain([format!("--permission-mode={}", mode(brief))])
+        .chain(allowed.map(|rule| format!("--allowedTools={rule}")))
+        .chain(denied.map(|rule| format!("--disallowedTools={rule}")))
+        .collect())
 }
 
 /// Another release may have other tools.
@@ -77,12 +79,15 @@ fn check_name(tool: &str, is_another_release: bool) -> Result<(), ConfigError> {
     }
 }
 
-/// Only `Read` and `Edit` rules are consulted for a path. One leading `/` means the project to
-/// Claude Code and the root to most people, so a denial takes both.
+/// Only `Read` and `Edit` rules are consulted for a path.
 fn spellings(rule: &Rule) -> Vec<String> {
-    let Some(path) = rule.path() else { return vec![rule.to_string()] };
     let tool = if rule.reads() { "Read" } else { "Edit" };
-    let starts: &[&str] =
-        if path.starts_with('/') && !path.starts_with("//") { &[".", "/"] } else { &[""] };
-    starts.iter().map(|start| format!("{tool}({start}{path})")).collect()
+    let spell = |place: &Place| match place {
+        Place::Relative(path) => format!("{tool}({path})"),
+        Place::Absolute(path) => format!("{tool}(/{path})"),
+    };
+    match rule.places().as_slice() {
+        [] => vec![rule.to_string()],
+        places => places.iter().map(spell).collect(),
+    }
 }

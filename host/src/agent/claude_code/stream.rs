@@ -27,22 +27,30 @@ pub(super) struct Stream {
     /// Cleared when a later turn begins, which a background task can cause.
     verdict: Option<Result<(), RunError>>,
     has_background_tasks: bool,
+    /// The tasks that are only commands, such as a server that it has started.
+    shells: HashSet<String>,
+    has_other_tasks: bool,
     /// Whether the main agent's latest output was a tool call.
     is_using_tools: bool,
     killed_a_task: bool,
-    /// The slash command that the prompt starts with.
-    command: Option<String>,
+    /// The slash commands that the prompts start with.
+    commands: Vec<String>,
+    style: Option<Value>,
     fault: Option<RunError>,
 }
 
 impl Stream {
-    pub(super) fn new(prompt: &str) -> Self {
+    pub(super) fn new<'a>(prompts: impl Iterator<Item = &'a String>, style: Option<Value>) -> Self {
         let is_name = |word: &&str| {
             !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-.:".contains(c))
         };
-        let command =
-            prompt.strip_prefix('/').and_then(|rest| rest.split(char::is_whitespace).next());
-        Self { command: command.filter(is_name).map(String::from), ..Self::default() }
+        let commands =
+            prompts.filter_map(|it| it.strip_prefix('/')?.split(char::is_whitespace).next());
+        Self {
+            commands: commands.filter(is_name).map(String::from).collect(),
+            style,
+            ..Self::default()
+        }
     }
 
     pub(super) fn fault(&self) -> Option<RunError> {
@@ -68,9 +76,17 @@ impl Stream {
         let server = items(&init["mcp_servers"])
             .find(|it| it["status"] == "failed")
             .map(|it| broken("an MCP server did not start", &it["name"]));
-        let unknown =
-            self.command.take().filter(|name| init["slash_commands"].is_array() && !is_known(name));
-        plugin.or(server).or(unknown.map(|name| {
+        let malformed = items(&init["mcp_server_errors"])
+            .next()
+            .map(|error| broken("an MCP server is not valid", error));
+        let settings = self.style.take().filter(|style| init.get("output_style").is_some_and(|it| it != style)).map(|_| {
+            RunError::new(ErrorKind::Setup, "Claude Code rejects its settings: check the types of the values in --agent-setting")
+        });
+        let unknown = self
+            .commands
+            .drain(..)
+            .find(|name| init["slash_commands"].is_array() && !is_known(name));
+        settings.or(plugin).or(server).or(malformed).or(unknown.map(|name| {
             RunError::new(ErrorKind::Agent, format_args!("Claude Code has no skill or command /{name}: check --plugin-dir, or do not start the prompt with /"))
         }))
     }
@@ -119,6 +135,10 @@ impl Stream {
         self.verdict.is_some() && !self.has_background_tasks
     }
 
+    pub(super) fn has_answered(&self) -> bool {
+        self.verdict() == Some(Ok(())) && !self.has_other_tasks
+    }
+
     pub(super) fn report(&self) -> AgentReport {
         self.report.clone()
     }
@@ -152,14 +172,18 @@ impl Stream {
                 };
             }
             "background_tasks_changed" => {
-                self.has_background_tasks = items(&event["tasks"]).next().is_some();
+                let (shells, others): (Vec<_>, Vec<_>) =
+                    items(&event["tasks"]).partition(|it| it["task_type"] == "local_bash");
+                (self.has_background_tasks, self.has_other_tasks) =
+                    (shells.len() + others.len() > 0, !others.is_empty());
+                self.shells.extend(shells.iter().filter_map(|it| text(&it["task_id"])));
                 None
             }
             "task_started" => text(&event["description"]),
             "task_updated" => {
                 // Through a tool, the model may stop a task on purpose.
                 let at_exit = !self.is_using_tools && event["patch"]["status"] == "killed";
-                self.killed_a_task |= at_exit;
+                self.killed_a_task |= at_exit && !self.shells.contains(&field("task_id"));
                 None
             }
             "task_notification" => Some(format!("{}: {}", field("status"), field("summary"))),
@@ -214,7 +238,8 @@ impl Stream {
                 "Claude Code took the prompt for one of its own commands: do not start it with /"
                     .into()
             }
-            said => said.unwrap_or_else(|| texts(&event["errors"]).join("; ")),
+            Some(said) if success || event["errors"][0].is_null() => said,
+            _ => texts(&event["errors"]).join("; "),
         };
         let kind = match event["terminal_reason"].as_str() {
             Some("max_turns") => ErrorKind::MaxTurns,

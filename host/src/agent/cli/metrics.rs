@@ -45,6 +45,9 @@ impl Metrics {
         if costs.chain([metrics.cost_usd]).flatten().any(|usd| usd < 0.0) {
             return Err("a cost is below 0".into());
         }
+        if metrics.token_usage.is_some_and(|it| it.input.or(it.output).is_none()) {
+            return Err("token_usage has neither input nor output".into());
+        }
         Ok(metrics)
     }
 

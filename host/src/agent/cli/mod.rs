@@ -35,6 +35,7 @@ const FEATURES: &[Feature] = {
     ]
 };
 
+const PLACES: [&str; 2] = ["workspace", "output_dir"];
 const OUTPUT_DIR: &str = "output";
 
 /// How much of the end of what it prints is its `output`.
@@ -59,7 +60,7 @@ impl Agent for Cli {
             options.command.as_ref().map(|it| it.0.clone()).filter(|words| !words.is_empty());
         let template =
             Template::new(words.ok_or_else(|| refuse("--agent cli", "it needs --command"))?);
-        let mut values = options.fields.clone();
+        let mut values = BTreeMap::new();
         let asked = [
             ("agent", "--skill", options.skill.clone()),
             ("model", "--model", options.model.clone()),
@@ -82,7 +83,20 @@ impl Agent for Cli {
             ]
             .map(|(name, value)| (name.into(), value)),
         );
+        for (name, value) in &options.fields {
+            let is_ours = values.insert(name.clone(), value.clone()).is_some()
+                || PLACES.contains(&name.as_str());
+            if is_ours || !template.uses(name) {
+                return Err(refuse(
+                    "--field",
+                    format!("the command has no {{{name}}} that takes a field"),
+                ));
+            }
+        }
+        let has_output =
+            brief.workspace.is_some_and(|it| it.join(OUTPUT_DIR).symlink_metadata().is_ok());
         let session = CliSession {
+            makes_output: template.uses("output_dir") && !has_output,
             template,
             values,
             prompt: brief.prompt,
@@ -99,6 +113,7 @@ impl Agent for Cli {
 }
 
 struct CliSession {
+    makes_output: bool,
     template: Template,
     values: BTreeMap<String, String>,
     prompt: String,
@@ -109,10 +124,10 @@ struct CliSession {
 
 impl CliSession {
     fn values(&self, workspace: &str) -> BTreeMap<String, String> {
-        let places = [
-            ("workspace".into(), workspace.into()),
-            ("output_dir".into(), format!("{workspace}/{OUTPUT_DIR}")),
-        ];
+        let places = PLACES
+            .map(String::from)
+            .into_iter()
+            .zip([workspace.into(), format!("{workspace}/{OUTPUT_DIR}")]);
         self.values.clone().into_iter().chain(places).collect()
     }
 
@@ -140,8 +155,7 @@ impl Session for CliSession {
         let env = model.into_iter().flat_map(Endpoint::variables).chain(env).collect();
         Launch {
             lent: self
-                .template
-                .uses("output_dir")
+                .makes_output
                 .then(|| File::new(format!("{OUTPUT_DIR}/"), ""))
                 .into_iter()
                 .collect(),
@@ -159,6 +173,9 @@ impl Session for CliSession {
                 self.outcome.end(success, text, num_turns)
             }
             Ok(kind) => kind,
+            Err(error) if event["type"] == "result" && event.get("success").is_some() => {
+                self.outcome.end(false, format!("its result message is not valid: {error}"), None)
+            }
             Err(_) => self.printed(&event.to_string()),
         };
         vec![Message { kind, parent_tool_use_id: text(&event["parent_tool_use_id"]), raw: event }]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use cofferdam_protocol::Spawn;
 use serde_json::{Map, Value, json};
+use walkdir::WalkDir;
 
 use super::{
     Abilities, Agent, Brief, Dialect, Endpoint, Feature, File, Launch, ModelAccess, Session,
@@ -125,6 +126,14 @@ impl Agent for Codex {
         if let Some(name) = FIXED.into_iter().find(|&name| settings.contains_key(name)) {
             return Err(refuse("--agent-setting", format!("Cofferdam sets Codex's {name} itself")));
         }
+        if settings.contains_key("developer_instructions")
+            && brief.options.append_system_prompt.is_some()
+        {
+            return Err(refuse(
+                "--agent-setting",
+                "developer_instructions is what --append-system-prompt sets: give only one",
+            ));
+        }
         toml::to_string(settings)
             .map_err(|error| refuse("--agent-setting", format!("TOML cannot hold it: {error}")))?;
         Ok(Box::new(CodexSession { brief, stream: Stream::default() }))
@@ -137,7 +146,20 @@ struct CodexSession {
 }
 
 impl CodexSession {
-    fn config(&self, home: &str, base_url: &str) -> Map<String, Value> {
+    /// Those that it would find by itself.
+    fn workspace_skills(&self) -> impl Iterator<Item = String> {
+        self.brief.workspace.iter().flat_map(|workspace| {
+            let entries = [".agents/skills", ".codex/skills"]
+                .into_iter()
+                .flat_map(|root| WalkDir::new(workspace.join(root)).max_depth(8));
+            let skills = entries.flatten().filter(|entry| entry.file_name() == "SKILL.md");
+            skills.filter_map(move |entry| {
+                Some(entry.path().strip_prefix(workspace).ok()?.to_str()?.into())
+            })
+        })
+    }
+
+    fn config(&self, home: &str, workspace: &str, base_url: &str) -> Map<String, Value> {
         let options = &self.brief.options;
         let chosen = [
             options.model.as_ref().map(|it| json!({"model": it})),
@@ -164,6 +186,7 @@ impl CodexSession {
             "web_search": "disabled",
             // Like Claude Code here, it takes no instructions from the workspace unless asked to.
             "project_doc_max_bytes": 0,
+        "skills": {"config": self.workspace_skills().map(|path| json!({"path": format!("{workspace}/{path}"), "enabled": false})).collect::<Value>()},
             // With no network these would hold up its exit.
             "analytics": {"enabled": false},
             "features": {"unbounded_connection_retries": false},
@@ -182,7 +205,7 @@ impl CodexSession {
 impl Session for CodexSession {
     fn launch(&mut self, layout: &Layout, model: Option<&Endpoint>) -> Launch {
         let (home, brief) = (format!("{}/{HOME}", layout.state), &self.brief);
-        let config = self.config(&home, model.map_or("", |it| &it.base_url));
+        let config = self.config(&home, &layout.workspace, model.map_or("", |it| &it.base_url));
         let mut spawn = Spawn::new([format!("{}/codex", layout.agent)]);
         spawn.argv.extend(ARGUMENTS.map(String::from));
         spawn.env.extend(model.into_iter().flat_map(Endpoint::variables));
@@ -191,14 +214,16 @@ impl Session for CodexSession {
             .env
             .extend([("CODEX_HOME".into(), home), ("TOKIO_WORKER_THREADS".into(), "4".into())]);
 
-        let skills = brief
-            .plugins
-            .iter()
-            .flat_map(|plugin| plugin.skills.iter().flat_map(|skill| plugin.files_of(skill)));
         let mut files = brief.plugin_files();
-        files.extend(
-            skills.map(|file| File { path: format!("{HOME}/skills/{}", file.path), ..file }),
-        );
+        for (plugin, skill) in
+            brief.plugins.iter().flat_map(|it| it.skills.iter().map(move |skill| (it, skill)))
+        {
+            let listed = |file: File| File {
+                path: format!("{HOME}/skills/{}/{}", plugin.name, file.path),
+                ..file
+            };
+            files.extend(plugin.files_of(skill).into_iter().map(listed));
+        }
         files.push(File::new(
             format!("{HOME}/config.toml"),
             toml::to_string(&config).unwrap_or_default(),

@@ -133,11 +133,9 @@ impl Session for CursorSession {
             .system_prompts()
             .map(|text| format!("<instructions>\n{text}\n</instructions>\n\n"));
         let prompt = orders.unwrap_or_default() + &self.brief.prompt_with_skill(&layout.state);
-        Launch {
-            files,
-            lent: self.permissions.file.take().into_iter().collect(),
-            ..Launch::new(spawn, prompt)
-        }
+        let mut launch = Launch { files, ..Launch::new(spawn, prompt) };
+        self.permissions.lend(&mut launch, &layout.state);
+        launch
     }
 
     fn parse(&mut self, event: Arc<Value>) -> Vec<Message> {

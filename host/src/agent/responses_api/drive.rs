@@ -1,4 +1,4 @@
-//! One hosted run, told as lines of JSON: the provider's events, and two of our own.
+//! One hosted run, told as lines of JSON: the provider's events, and some of our own.
 
 use futures_util::TryStreamExt;
 use http_body_util::BodyExt;
@@ -8,7 +8,7 @@ use tokio_util::io::StreamReader;
 
 use super::container::{self, Container};
 use super::service::Service;
-use super::stream::{FAULT, WARNING};
+use super::stream::{FAULT, FETCHED, WARNING};
 use super::{skills, transfer};
 use crate::agent::{File, Hosting};
 use crate::gateway::Direct;
@@ -59,6 +59,7 @@ async fn in_container(mut order: Order, hosting: &mut Hosting) -> Result<(), Run
     let worked = stop.run_until_cancelled(working).await.unwrap_or(Ok(()));
     // However that ended, the work so far is kept.
     let fetched = packed.bring_back(&service, &container, client, workspace).await;
+    tell(output, json!({"type": FETCHED})).await;
     let deleted = container.delete().await;
     let lost = fetched.as_ref().err().map(|reason| format!("not all files came back: {reason}"));
     for warning in fetched.iter().flatten().chain(&lost).chain(deleted.as_ref().err()) {

@@ -17,7 +17,7 @@ use serde_json::{Map, Value, json};
 use super::{Abilities, Agent, Brief, Endpoint, Feature, Launch, ModelAccess, Session, refuse};
 use crate::context::Context;
 use crate::gateway::Account;
-use crate::result::{AgentReport, RunError};
+use crate::result::{AgentReport, ErrorKind, RunError};
 use crate::sandbox::layout::Layout;
 use crate::{ConfigError, Message};
 use drive::Order;
@@ -80,6 +80,8 @@ impl Agent for ResponsesApi {
     }
 }
 
+const LATE: &str = "not all files came back in time";
+
 struct HostedSession {
     order: Option<Order>,
     stream: Stream,
@@ -104,7 +106,16 @@ impl Session for HostedSession {
     }
 
     fn verdict(&self) -> Option<Result<(), RunError>> {
-        self.stream.outcome.verdict.clone()
+        let verdict = self.stream.outcome.verdict.clone()?;
+        Some(if self.stream.owes_files {
+            verdict.and(Err(RunError::new(ErrorKind::Provider, LATE)))
+        } else {
+            verdict
+        })
+    }
+
+    fn has_answered(&self) -> bool {
+        self.stream.outcome.verdict == Some(Ok(()))
     }
 
     fn report(&self) -> AgentReport {
@@ -112,7 +123,12 @@ impl Session for HostedSession {
     }
 
     fn warnings(&self) -> Vec<String> {
-        self.stream.warnings.clone()
+        self.stream
+            .warnings
+            .iter()
+            .cloned()
+            .chain(self.stream.owes_files.then(|| LATE.into()))
+            .collect()
     }
 }
 

@@ -14,6 +14,7 @@ use crate::result::RunError;
 
 /// The types of the driver's own events.
 pub(super) const FAULT: &str = "cofferdam.fault";
+pub(super) const FETCHED: &str = "cofferdam.fetched";
 pub(super) const WARNING: &str = "cofferdam.warning";
 
 const MAX_WARNINGS: usize = 50;
@@ -22,6 +23,8 @@ const MAX_WARNINGS: usize = 50;
 pub(super) struct Stream {
     pub(super) outcome: Outcome,
     pub(super) warnings: Vec<String>,
+    /// Whether the model has begun, and its files have yet to come back.
+    pub(super) owes_files: bool,
     last_words: String,
 }
 
@@ -29,7 +32,12 @@ impl Stream {
     pub(super) fn parse(&mut self, event: &Arc<Value>) -> Vec<Message> {
         let response = &event["response"];
         let kind = match event["type"].as_str().unwrap_or_default() {
+            FETCHED => {
+                self.owes_files = false;
+                return Vec::new();
+            }
             "response.created" => {
+                self.owes_files = true;
                 self.outcome.begin(&response["id"], text(&response["model"]), vec!["Bash".into()])
             }
             "response.output_item.done" => self.item(&event["item"]),

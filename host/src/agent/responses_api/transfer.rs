@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use bytes::Bytes;
 use cofferdam_protocol::client::Client;
 use flate2::write::GzEncoder;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use reqwest::Method;
 use reqwest::multipart::{Form, Part};
 use serde_json::Value;
@@ -27,7 +27,7 @@ pub(super) const ROOT: &str = "/mnt/data";
 /// For the archive that goes up, and for each file that comes back.
 const MAX_BYTES: usize = 256 << 20;
 const MAX_FILES: usize = 100_000;
-const DOWNLOADS_AT_ONCE: usize = 4;
+const DOWNLOADS_AT_ONCE: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Packed {
@@ -133,11 +133,10 @@ impl Packed {
         let made =
             list(service, container).await?.into_iter().filter(|file| file["source"] != "user");
         let fetches: Vec<_> = made.map(fetch).collect();
-        stream::iter(fetches)
-            .buffer_unordered(DOWNLOADS_AT_ONCE)
-            .try_filter_map(|warning| std::future::ready(Ok(warning)))
-            .try_collect()
-            .await
+        // One that fails must not cost the rest.
+        let outcomes: Vec<_> =
+            stream::iter(fetches).buffer_unordered(DOWNLOADS_AT_ONCE).collect().await;
+        outcomes.into_iter().filter_map(Result::transpose).collect()
     }
 }
 
