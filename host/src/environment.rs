@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use crate::ConfigError;
+use crate::{ConfigError, Secret};
 
 /// Where keys, the engine's address, proxies and folders come from.
 ///
@@ -79,6 +79,34 @@ impl Environment {
         std::path::absolute(
             dir.ok_or_else(|| io::Error::other(format!("there is no home directory: set {ours}")))?,
         )
+    }
+}
+
+/// A run's own variables, and the host's behind them.
+pub(crate) struct Variables<'a> {
+    pub(crate) given: &'a BTreeMap<String, Secret>,
+    pub(crate) host: &'a Environment,
+}
+
+impl Variables<'_> {
+    /// A pasted value often ends in a line break.
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.first_of(&[name]).map(|(_, value)| value)
+    }
+
+    /// The first of these that the run sets, or else the first that the host does.
+    pub(crate) fn first_of<'n>(&self, names: &[&'n str]) -> Option<(&'n str, &str)> {
+        let given = names.iter().map(|&name| (name, self.given.get(name).map(Secret::expose)));
+        let of_host = names.iter().map(|&name| (name, self.host.get(name)));
+        given
+            .chain(of_host)
+            .find_map(|(name, value)| Some((name, value?.trim())).filter(|it| !it.1.is_empty()))
+    }
+
+    pub(crate) fn is_on(&self, name: &str) -> bool {
+        self.get(name).is_some_and(|value| {
+            !["0", "false", "no", "off"].contains(&value.to_lowercase().as_str())
+        })
     }
 }
 

@@ -10,7 +10,7 @@ use crate::Environment;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How to get out of this machine. Proxy addresses can hold passwords, so it has no `Debug`.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Network {
     pub(crate) http_proxy: Option<String>,
     pub(crate) https_proxy: Option<String>,
@@ -73,6 +73,12 @@ impl Network {
             .collect::<Vec<_>>()
             .join(",")
     }
+}
+
+/// How long a server asks its client to wait, up to a minute.
+pub(crate) fn retry_after(headers: &hyper::HeaderMap) -> Option<Duration> {
+    let seconds: u64 = headers.get("retry-after")?.to_str().ok()?.parse().ok()?;
+    Some(Duration::from_secs(seconds.min(60)))
 }
 
 /// Why a request failed, without its address, which can hold a password.

@@ -22,10 +22,12 @@
 
 pub mod agent;
 pub mod cli;
+pub mod judge;
 pub mod message;
 pub mod package;
 pub mod result;
 pub mod sandbox;
+pub mod telemetry;
 pub mod text;
 
 mod check;
@@ -53,7 +55,7 @@ pub use gateway::{AllowedHost, GatewayOptions, Price, Rates, Usd};
 pub use message::Message;
 pub use result::{RunResult, Status};
 pub use run::{Canceller, Config, Run, RunOptions, Runner, Stdio};
-pub use secret::Secret;
+pub use secret::{Redactor, Secret};
 pub use value::{Limit, Size};
 pub use workspace::Workspace;
 

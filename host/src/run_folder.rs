@@ -14,6 +14,7 @@ use crate::{ConfigError, Environment};
 pub(crate) const MARKER: &str = ".cofferdam-run";
 pub(crate) const RESULT: &str = "result.json";
 pub(crate) const MESSAGES: &str = "messages.jsonl";
+pub(crate) const PROMPT: &str = "prompt.txt";
 pub(crate) const STDOUT: &str = "stdout.log";
 pub(crate) const STDERR: &str = "stderr.log";
 pub(crate) const SETUP_LOG: &str = "setup.log";
@@ -21,6 +22,11 @@ pub(crate) const AUDIT_LOG: &str = "audit.jsonl";
 pub(crate) const RECORDING: &str = "recording.json";
 pub(crate) const SUBAGENTS: &str = "subagents";
 pub(crate) const PATCH: &str = "changes.patch";
+pub(crate) const JUDGES: &str = "judges";
+pub(crate) const VERDICT: &str = "verdict.json";
+
+/// It can list every file of a workspace.
+const MAX_RESULT_BYTES: u64 = 1 << 30;
 
 pub(crate) type ScrubbedFile = Scrubbed<BufWriter<File>>;
 
@@ -75,6 +81,11 @@ impl RunFolder {
         Ok(self.scrubber.writer(self.create_for_scrubbed(name)?))
     }
 
+    /// Without the user's redactors: for the agent's work, and for what has been through them.
+    pub(crate) fn create_unredacted(&self, name: &str) -> io::Result<ScrubbedFile> {
+        Ok(self.scrubber.with(&[]).writer(self.create_for_scrubbed(name)?))
+    }
+
     /// For JSON whose strings are scrubbed already. Scrubbing its bytes could break its syntax.
     pub(crate) fn create_for_scrubbed(&self, name: &str) -> io::Result<BufWriter<File>> {
         self.make()?;
@@ -85,14 +96,8 @@ impl RunFolder {
         Ok(BufWriter::with_capacity(64 << 10, File::create_new(path)?))
     }
 
-    /// The file appears whole or not at all.
     pub(crate) fn save(&self, result: &RunResult) -> io::Result<()> {
-        let partial = format!("{RESULT}.partial");
-        let mut file = self.create_for_scrubbed(&partial)?;
-        serde_json::to_writer_pretty(&mut file, result)?;
-        file.write_all(b"\n")?;
-        file.flush()?;
-        fs::rename(self.path.join(partial), self.path.join(RESULT))
+        save(&self.path, RESULT, result)
     }
 
     fn make(&self) -> io::Result<()> {
@@ -112,5 +117,39 @@ impl RunFolder {
         writeln!(File::create_new(self.path.join(MARKER))?, "{SCHEMA_VERSION}")?;
         self.made.store(true, Ordering::Release);
         Ok(())
+    }
+}
+
+/// For JSON that has been scrubbed. The file appears whole or not at all.
+pub(crate) fn save(folder: &Path, name: &str, value: &impl serde::Serialize) -> io::Result<()> {
+    let partial = folder.join(format!("{name}.partial"));
+    let mut file = BufWriter::new(File::create_new(&partial)?);
+    serde_json::to_writer_pretty(&mut file, value)?;
+    file.write_all(b"\n")?;
+    file.flush()?;
+    fs::rename(partial, folder.join(name))
+}
+
+impl RunResult {
+    /// The result in a run folder. Its `run_dir` is where that folder is now.
+    pub fn load(folder: &Path) -> Result<Self, ConfigError> {
+        let path = folder.join(RESULT);
+        if !path.exists() {
+            let reason = format!(
+                "it has no {RESULT}, so it is no run folder, or its run has not ended or was killed"
+            );
+            return Err(ConfigError::File { path: folder.into(), reason });
+        }
+        let result =
+            serde_json::from_str::<Self>(&crate::text::read_file(&path, MAX_RESULT_BYTES)?);
+        match result.map_err(|error| error.to_string()) {
+            Ok(result) if result.schema_version <= SCHEMA_VERSION => {
+                Ok(Self { run_dir: Some(folder.into()), ..result })
+            }
+            result => Err(ConfigError::File {
+                path,
+                reason: result.err().unwrap_or("a later release wrote it".into()),
+            }),
+        }
     }
 }

@@ -1,6 +1,10 @@
 //! Text for people: made safe to show, and read within a limit.
 
+use std::borrow::Cow;
 use std::io::{self, Read};
+use std::path::Path;
+
+use crate::ConfigError;
 
 /// At most `limit` characters of `text` on one line.
 ///
@@ -47,6 +51,25 @@ pub fn read(source: impl Read, limit: u64) -> io::Result<String> {
         return Err(io::Error::other(format!("it is over the limit of {}", size(limit))));
     }
     Ok(text)
+}
+
+/// A file of the user's, without its byte order mark.
+pub(crate) fn read_file(path: &Path, limit: u64) -> Result<String, ConfigError> {
+    let text = std::fs::File::open(path).and_then(|file| read(file, limit));
+    let text = text
+        .map_err(|error| ConfigError::File { path: path.to_owned(), reason: error.to_string() })?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+/// At most `limit` bytes, which is 100 or more: its start, its end, and how much was between them.
+pub(crate) fn abridge(text: &str, limit: usize) -> Cow<'_, str> {
+    if text.len() <= limit {
+        return text.into();
+    }
+    let half = limit.saturating_sub(40) / 2;
+    let start = (0..=half).rev().find_map(|end| text.get(..end)).unwrap_or_default();
+    let end = (text.len() - half..).find_map(|start| text.get(start..)).unwrap_or_default();
+    format!("{start} [{} bytes left out] {end}", text.len() - start.len() - end.len()).into()
 }
 
 /// A word as it is typed into a shell, for a flag that a message suggests.

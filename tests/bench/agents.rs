@@ -1,7 +1,7 @@
 //! Times each agent from the start of a command to its first model request, in Cofferdam and under a
 //! bare `docker run` of the same image with the same flags.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufReader, Write};
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
@@ -46,14 +46,9 @@ pub(crate) fn run() -> bool {
         (format!("http://{}", listener.local_addr().unwrap()), mpsc::channel());
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let (mut reader, mut head) = (BufReader::new(&stream), String::new());
-            while reader.read_line(&mut head).unwrap_or(0) > 2 {}
-            let length = head
-                .to_lowercase()
-                .lines()
-                .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-            let _ = std::io::copy(&mut reader.take(length.unwrap_or(0)), &mut std::io::sink());
-            length.iter().for_each(|_| sender.send(Instant::now()).unwrap());
+            if crate::read_request(&mut BufReader::new(&stream)).unwrap_or(false) {
+                sender.send(Instant::now()).unwrap();
+            }
             let _ = stream.write_all(REFUSAL.as_bytes());
         }
     });

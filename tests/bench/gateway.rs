@@ -1,6 +1,6 @@
 //! Times one client against one server, straight and through the gateway.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 
@@ -66,21 +66,12 @@ fn serve(mut stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let mut reader = BufReader::with_capacity(256 << 10, stream);
     loop {
-        let mut head = String::new();
-        while reader.read_line(&mut head)? > 2 {}
-        let length = head
-            .to_lowercase()
-            .lines()
-            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-        if let Some(length) = length {
-            io::copy(&mut reader.by_ref().take(length), &mut io::sink())?;
+        if crate::read_request(&mut reader)? {
             let head = format!(
                 "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ncontent-length: {}",
                 REPLY.len()
             );
             stream.write_all(format!("{head}\r\n\r\n{REPLY}").as_bytes())?;
-        } else if head.is_empty() {
-            return Ok(());
         } else {
             // Random, as what TLS carries is: text would travel more cheaply.
             let mut megabyte = vec![0; 1_000_000];

@@ -6,7 +6,9 @@ mod agents;
 mod copy;
 mod gateway;
 mod overhead;
+mod telemetry;
 
+use std::io::{self, BufRead, Read};
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
@@ -14,6 +16,7 @@ fn main() -> ExitCode {
         ("overhead", overhead::run as fn() -> bool),
         ("gateway", gateway::run),
         ("agents", agents::run),
+        ("telemetry", telemetry::run),
         ("copy", copy::run),
     ];
     let named: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
@@ -29,4 +32,16 @@ fn main() -> ExitCode {
 fn median(mut seconds: Vec<f64>) -> f64 {
     seconds.sort_by(f64::total_cmp);
     seconds[seconds.len() / 2]
+}
+
+/// Reads one HTTP request, and says whether it had a body. It fails where the client has gone.
+fn read_request(reader: &mut impl BufRead) -> io::Result<bool> {
+    let mut head = String::new();
+    while reader.read_line(&mut head)? > 2 {}
+    let length = head
+        .to_lowercase()
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    io::copy(&mut reader.take(length.unwrap_or(0)), &mut io::sink())?;
+    if head.is_empty() { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(length.is_some()) }
 }

@@ -27,12 +27,14 @@ pub enum Feature {
     Interception,
     FollowUps,
     Command,
+    /// It honours [`Brief::verdict_schema`](super::Brief::verdict_schema).
+    Judge,
     Limits,
     Replay,
     Sandbox,
 }
 
-const FLAGS: [(Feature, &str); 21] = [
+const FLAGS: [(Feature, &str); 22] = [
     (Feature::Version, "`--agent-version`"),
     (Feature::SubagentModel, "`--subagent-model`"),
     (Feature::FallbackModel, "`--fallback-model`"),
@@ -51,6 +53,7 @@ const FLAGS: [(Feature, &str); 21] = [
     (Feature::Interception, "`--intercept`, `--answer`"),
     (Feature::FollowUps, "`--follow-up`"),
     (Feature::Command, "`--command`, `--field`"),
+    (Feature::Judge, "`cofferdam judge --agent`"),
     (Feature::Limits, "`--budget`, `--max-tokens`, `--max-turns`"),
     (Feature::Replay, "`--script`, `--record`, `--replay`"),
     (Feature::Sandbox, "The sandbox's options, setup, hosts and variables"),

@@ -1,6 +1,5 @@
 //! All that an agent is given for one run, with every file read.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -38,6 +37,9 @@ pub struct Brief {
     pub workspace: Option<PathBuf>,
     /// Whether the agent works in that very folder, and not in a copy.
     pub is_bound: bool,
+    /// For a judge, the JSON Schema of its [`structured_output`](crate::result::AgentReport::structured_output).
+    /// It is then to have only tools that read.
+    pub verdict_schema: Option<Value>,
     pub(super) on_tool_call: Option<OnToolCall>,
     pub(super) follow_ups: Option<BoxStream<'static, String>>,
     pub(crate) warnings: Vec<String>,
@@ -56,6 +58,7 @@ impl Brief {
             budget_usd: None,
             workspace: None,
             is_bound: false,
+            verdict_schema: None,
             on_tool_call: None,
             follow_ups: None,
             warnings: Vec::new(),
@@ -100,6 +103,7 @@ impl Brief {
             .map(|it| stream::iter(it).boxed());
         let mut brief = Self {
             mcp_config: options.mcp_config.as_deref().map(read_servers).transpose()?,
+            verdict_schema: task.verdict_schema,
             on_tool_call: task.on_tool_call,
             follow_ups: listed
                 .into_iter()
@@ -167,6 +171,14 @@ impl Brief {
         )
     }
 
+    /// Has this see each follow-up as it is sent.
+    pub(crate) fn watch_follow_ups(&mut self, mut watch: impl FnMut(&str) + Send + 'static) {
+        self.follow_ups = self
+            .follow_ups
+            .take()
+            .map(|prompts| prompts.inspect(move |prompt| watch(prompt)).boxed());
+    }
+
     /// The files of every plugin, for [`Launch::files`](super::Launch::files).
     pub fn plugin_files(&self) -> Vec<super::File> {
         self.plugins.iter().flat_map(|plugin| plugin.files.clone()).collect()
@@ -203,10 +215,7 @@ impl Brief {
 }
 
 pub(super) fn read(path: &Path) -> Result<String, ConfigError> {
-    let text = File::open(path).and_then(|file| text::read(file, MAX_FILE_BYTES));
-    let text = text
-        .map_err(|error| ConfigError::File { path: path.to_owned(), reason: error.to_string() })?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    text::read_file(path, MAX_FILE_BYTES)
 }
 
 pub(super) fn read_json(path: &Path) -> Result<Value, ConfigError> {

@@ -47,6 +47,9 @@ pub use task::{Decision, Task};
 /// The agents that come with Cofferdam. The first is the default.
 pub const BUILT_IN: &[&dyn Agent] = &[&ClaudeCode, &Codex, &Pi, &Cursor, &Cli, &ResponsesApi];
 
+/// The tool through which a model gives a verdict, where the agent has none of its own.
+pub(crate) const VERDICT_TOOL: &str = "submit_judgment";
+
 /// A program that works on a task and prints lines of JSON.
 pub trait Agent: Send + Sync {
     /// Its name on the command line and in results.

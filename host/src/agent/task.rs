@@ -17,6 +17,7 @@ pub(super) type OnToolCall = Box<dyn FnMut(ToolCall) -> BoxFuture<'static, Decis
 /// What an agent is asked to do. Any text converts into one.
 pub struct Task {
     pub(crate) prompt: String,
+    pub(crate) verdict_schema: Option<Value>,
     pub(crate) on_message: Option<OnMessage>,
     pub(crate) on_tool_call: Option<OnToolCall>,
     pub(crate) follow_ups: Option<BoxStream<'static, String>>,
@@ -39,7 +40,13 @@ pub enum Decision {
 impl Task {
     /// With a skill, the prompt is its arguments, and may be empty.
     pub fn new(prompt: impl Into<String>) -> Self {
-        Self { prompt: prompt.into(), on_message: None, on_tool_call: None, follow_ups: None }
+        Self {
+            prompt: prompt.into(),
+            verdict_schema: None,
+            on_message: None,
+            on_tool_call: None,
+            follow_ups: None,
+        }
     }
 
     /// Is given each message. An error stops the agent, and the result is partial. It must not block.

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use crate::RunOptions;
 use crate::agent::AgentOptions;
+use crate::judge::{JudgeOptions, ScoreField};
 use crate::package::Architecture;
+use crate::telemetry::Product;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 /// Runs coding agents in sealed containers.
@@ -21,6 +23,10 @@ pub(super) enum Command {
     Run(RunArgs),
     /// Run one command in the same sandbox, with stdin, stdout and stderr passed through
     Exec(ExecArgs),
+    /// Have a model score a finished run by a rubric
+    Judge(JudgeArgs),
+    /// Post scores of your own to a run's trace
+    Score(ScoreArgs),
     /// Open a container that --cleanup kept
     Shell(ShellArgs),
     /// List Cofferdam's containers on the engine
@@ -145,6 +151,50 @@ pub(super) struct ExecArgs {
     pub(super) common: Common,
 }
 
+#[derive(Args)]
+pub(super) struct JudgeArgs {
+    /// The run's folder
+    pub(super) run_dir: PathBuf,
+    /// A text that says how to judge
+    #[arg(long, value_name = "FILE")]
+    pub(super) rubric: PathBuf,
+    /// A score to give, with its range. Repeatable
+    #[arg(long = "score", value_name = "NAME:MIN:MAX", required = true)]
+    pub(super) scores: Vec<ScoreField>,
+    /// The file of defaults, or none (default: cofferdam.toml, if it is in the current folder)
+    #[arg(long, value_name = "FILE|none")]
+    pub(super) config: Option<PathBuf>,
+    /// What to print on stdout
+    #[arg(long, value_enum, ignore_case = true, hide_possible_values = true, value_name = "text|json|jsonl", default_value_t = Format::Text)]
+    pub(super) format: Format,
+    #[command(flatten)]
+    pub(super) options: JudgeOptions,
+    /// A value for its trace. Repeatable
+    #[arg(long = "trace-metadata", value_name = "KEY=VALUE", help_heading = "Telemetry")]
+    pub(super) metadata: Vec<String>,
+}
+
+#[derive(Args)]
+pub(super) struct ScoreArgs {
+    /// The run's folder
+    pub(super) run_dir: PathBuf,
+    /// The scores
+    #[arg(required = true, value_name = "NAME=NUMBER")]
+    pub(super) scores: Vec<String>,
+    /// Why
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub(super) comment: Option<String>,
+    /// The file of defaults, or none (default: cofferdam.toml, if it is in the current folder)
+    #[arg(long, value_name = "FILE|none")]
+    pub(super) config: Option<PathBuf>,
+    /// Read keys from a file. Repeatable
+    #[arg(long = "env-file", value_name = "FILE")]
+    pub(super) env_files: Option<Vec<PathBuf>>,
+    /// Post only to these
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', ignore_case = true)]
+    pub(super) telemetry_to: Option<Vec<Product>>,
+}
+
 /// It takes all of a run's flags, so that one line of them serves both.
 #[derive(Args)]
 pub(super) struct Rehearsal {
@@ -180,6 +230,9 @@ pub(super) struct Common {
     /// Set a variable; a bare KEY takes its value from yours. Repeatable
     #[arg(long = "env", value_name = "KEY=VALUE", help_heading = "Credentials")]
     pub(super) assignments: Vec<String>,
+    /// A value for the trace. Repeatable
+    #[arg(long = "trace-metadata", value_name = "KEY=VALUE", help_heading = "Telemetry")]
+    pub(super) metadata: Vec<String>,
     /// What to print on stdout
     #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Text, help_heading = "Output")]
     pub(super) format: Format,

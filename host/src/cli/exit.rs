@@ -11,7 +11,7 @@ use super::output;
 pub(super) const SUCCESS: u8 = 0;
 pub(super) const FAILED: u8 = 1;
 const USAGE: u8 = 2;
-const INFRASTRUCTURE: u8 = 3;
+pub(super) const INFRASTRUCTURE: u8 = 3;
 
 // `exec` leaves the low codes to its command, and takes those of `timeout` and `docker run`.
 const EXEC_TIMEOUT: u8 = 124;

@@ -5,6 +5,7 @@ mod audit;
 mod engine;
 mod exit;
 mod export;
+mod judge;
 mod output;
 mod progress;
 mod run;
@@ -65,6 +66,8 @@ async fn execute(command: Command, agents: &[&'static dyn Agent]) -> Outcome {
     match command {
         Command::Run(arguments) => run::run(runner, environment, arguments).await,
         Command::Exec(arguments) => run::exec(runner, environment, arguments).await,
+        Command::Judge(arguments) => judge::judge(runner, environment, arguments).await,
+        Command::Score(arguments) => judge::score(runner, environment, arguments).await,
         Command::Shell(arguments) => shell::shell(runner, environment, arguments).await,
         Command::Ps(listing) => engine::ps(runner, listing.format).await,
         Command::Gc(arguments) => engine::gc(runner, arguments).await,

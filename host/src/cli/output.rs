@@ -55,3 +55,7 @@ pub(super) fn note(text: impl Display) {
 pub(super) fn error(text: impl Display) {
     note(format_args!("error: {text}"));
 }
+
+pub(super) fn undelivered(flushed: Result<(), crate::telemetry::Undelivered>) {
+    flushed.unwrap_or_else(|loss| note(format_args!("warning: {loss}")));
+}

@@ -23,7 +23,13 @@ pub(super) async fn run(runner: &Runner, environment: &Environment, arguments: R
         prompt if prompt == "-" => prompt_from_stdin()?,
         prompt => prompt,
     };
-    follow(signals::guard(|| runner.run(agent, prompt, options))?, Mode::Run, format).await
+    follow(
+        &runner,
+        signals::guard(|| runner.run(agent, prompt, options), Run::canceller)?,
+        Mode::Run,
+        format,
+    )
+    .await
 }
 
 pub(super) async fn exec(
@@ -40,11 +46,21 @@ pub(super) async fn exec(
         // Stdout is for the result alone.
         Format::Json | Format::Jsonl => Stdio::new(stdin, tokio::io::stderr(), stderr),
     };
-    follow(signals::guard(|| runner.exec(arguments.command, stdio, options))?, Mode::Exec, format)
-        .await
+    follow(
+        &runner,
+        signals::guard(|| runner.exec(arguments.command, stdio, options), Run::canceller)?,
+        Mode::Exec,
+        format,
+    )
+    .await
 }
 
-async fn follow((mut run, signals): (Run, signals::Watch), mode: Mode, format: Format) -> Outcome {
+async fn follow(
+    runner: &Runner,
+    (mut run, signals): (Run, signals::Watch),
+    mode: Mode,
+    format: Format,
+) -> Outcome {
     let mut printed = Ok(());
     while let Some(message) = run.next().await {
         if printed.is_ok()
@@ -58,6 +74,7 @@ async fn follow((mut run, signals): (Run, signals::Watch), mode: Mode, format: F
     let result = run.finish().await;
     printed = printed.and_then(|()| output::json(&result, format));
     summary::lines(&result, mode).iter().for_each(output::note);
+    output::undelivered(runner.shutdown().await);
     match signals.received() {
         Some(number) => Ok(exit::after_signal(number)),
         None => Ok(printed.map(|()| mode.code(&result))?),

@@ -1,5 +1,8 @@
 //! Puts the flags together with `cofferdam.toml`.
 
+use std::collections::BTreeMap;
+use std::path::Path;
+
 use serde_json::{Map, Value};
 
 use crate::agent::{Agent, merge};
@@ -20,12 +23,9 @@ pub(super) fn gather(
     common: Common,
     agent: AgentArgs,
 ) -> Result<Settings, ConfigError> {
-    let config = match &common.config {
-        None => Config::find(environment)?,
-        Some(path) if path.as_os_str() == "none" => Config::default(),
-        Some(path) => Config::load(path, environment)?,
-    };
+    let config = config(common.config.as_deref(), environment)?;
     let mut options = common.options;
+    options.telemetry.trace_metadata = named("--trace-metadata", &common.metadata)?;
     // Not in clap, whose errors quote the whole argument.
     for assignment in &common.assignments {
         let (name, value) = match assignment.split_once('=') {
@@ -35,10 +35,7 @@ pub(super) fn gather(
         options.env.insert(name.to_owned(), value.into());
     }
     options.agent = agent.options;
-    for field in &agent.fields {
-        let (name, value) = sides("--field", field)?;
-        options.agent.fields.insert(name.into(), value.into());
-    }
+    options.agent.fields = named("--field", &agent.fields)?;
     for setting in &agent.settings {
         let (key, value) = sides("--agent-setting", setting)?;
         let nest = |value, name: &str| Value::Object(Map::from_iter([(name.to_owned(), value)]));
@@ -51,6 +48,27 @@ pub(super) fn gather(
     let agent =
         agent.agent.or(config.agent).map_or(Ok(runner.agents()[0]), |name| runner.agent(&name))?;
     Ok(Settings { runner: runner.clone().with_defaults(config.options), options, agent })
+}
+
+pub(super) fn config(
+    flag: Option<&Path>,
+    environment: &Environment,
+) -> Result<Config, ConfigError> {
+    match flag {
+        None => Config::find(environment),
+        Some(path) if path.as_os_str() == "none" => Ok(Config::default()),
+        Some(path) => Config::load(path, environment),
+    }
+}
+
+pub(super) fn named(
+    option: &'static str,
+    assignments: &[String],
+) -> Result<BTreeMap<String, String>, ConfigError> {
+    assignments
+        .iter()
+        .map(|it| sides(option, it).map(|(name, value)| (name.into(), value.into())))
+        .collect()
 }
 
 fn sides<'a>(option: &'static str, assignment: &'a str) -> Result<(&'a str, &'a str), ConfigError> {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use crate::{ConfigError, Run};
+use crate::{Canceller, ConfigError};
 use futures_util::stream::{poll_fn, select_all};
 use futures_util::{Stream, StreamExt};
 use nix::libc;
@@ -25,13 +25,14 @@ impl Watch {
 }
 
 /// Starts a run with the handlers already in place, so that no signal can fall between the two.
-pub(super) fn guard(
-    start: impl FnOnce() -> Result<Run, ConfigError>,
-) -> Result<(Run, Watch), ConfigError> {
+pub(super) fn guard<T>(
+    start: impl FnOnce() -> Result<T, ConfigError>,
+    canceller: fn(&T) -> Canceller,
+) -> Result<(T, Watch), ConfigError> {
     let mut signals = arrivals();
     let run = start()?;
 
-    let (canceller, first) = (run.canceller(), Arc::new(OnceLock::new()));
+    let (canceller, first) = (canceller(&run), Arc::new(OnceLock::new()));
     let watch = Watch(first.clone());
     tokio::spawn(async move {
         let Some(number) = signals.next().await else { return };

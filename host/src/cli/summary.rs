@@ -1,6 +1,7 @@
 //! What a person is told when a run ends.
 
 use crate::RunResult;
+use crate::judge::Judgment;
 use crate::result::{ErrorKind, GatewayReport, SkipReason, Skipped, WorkspaceReport};
 
 use super::exit::Mode;
@@ -29,8 +30,7 @@ pub(super) fn lines(result: &RunResult, mode: Mode) -> Vec<String> {
         }
     }
     gateway(&result.gateway, &mut lines);
-    let unseen = result.warnings.iter().filter(|warning| !super::progress::has_warned(warning));
-    lines.extend(unseen.map(|warning| format!("warning: {warning}")));
+    lines.extend(warnings(result));
 
     // A run that never had a sandbox has one thing to say.
     if result.sandbox.is_some() || result.exit_code.is_some() {
@@ -46,7 +46,8 @@ pub(super) fn lines(result: &RunResult, mode: Mode) -> Vec<String> {
             lines.push(format!("run folder: {}", folder.display()));
         }
         if mode == Mode::Run {
-            lines.push(headline(result));
+            lines.extend(result.trace_id.iter().map(|id| format!("trace: {id}")));
+            lines.push(format!("{} after {}", result.status, figures(result)));
         }
     }
     let speaks_for_itself = |kind| mode == Mode::Exec && kind == ErrorKind::Exit;
@@ -60,7 +61,29 @@ pub(super) fn lines(result: &RunResult, mode: Mode) -> Vec<String> {
     lines
 }
 
-fn headline(result: &RunResult) -> String {
+pub(super) fn of_judgment(judgment: &Judgment) -> Vec<String> {
+    let (judge, mut lines) = (&judgment.judge, Vec::new());
+    gateway(&judge.gateway, &mut lines);
+    lines.extend(warnings(judge));
+    lines.extend(judgment.shortened.map(|it| {
+        let [original, kept] = [it.original_bytes, it.kept_bytes].map(|bytes| crate::text::size(bytes as u64));
+        format!("the evidence was shortened from {original} to {kept}: {} entries cut, {} left out; see --max-evidence", it.cut_entries, it.dropped_entries)
+    }));
+    lines
+        .extend(judge.run_dir.iter().map(|folder| format!("judge's folder: {}", folder.display())));
+    lines.push(match judgment.verdict() {
+        Ok(_) => format!("judged after {}", figures(judge)),
+        Err(error) => format!("error: {error} (after {})", figures(judge)),
+    });
+    lines
+}
+
+fn warnings(result: &RunResult) -> impl Iterator<Item = String> {
+    let unseen = result.warnings.iter().filter(|warning| !super::progress::has_warned(warning));
+    unseen.map(|warning| format!("warning: {warning}"))
+}
+
+fn figures(result: &RunResult) -> String {
     let turns = result
         .spending
         .num_turns
@@ -74,8 +97,7 @@ fn headline(result: &RunResult) -> String {
         .map(String::from);
     let scripted =
         scripted.or(result.spending.is_self_reported.then(|| "by its own account".into()));
-    let parts =
-        [Some(format!("{} after {:.1}s", result.status, result.duration_s)), turns, cost, scripted];
+    let parts = [Some(format!("{:.1}s", result.duration_s)), turns, cost, scripted];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 

@@ -1,6 +1,8 @@
 //! What one call is charged: by the provider's own account where there is one, else by estimate.
 
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
+
+use serde_json::Value;
 
 use super::Shared;
 use super::call::{Call, tokens_in};
@@ -10,6 +12,7 @@ use super::price::Rates;
 use super::reply::Answer;
 use super::tap::Tapped;
 use crate::message::TokenUsage;
+use crate::telemetry::ModelCall;
 use crate::text;
 
 /// How fast a model is taken to write, since it may think where a stream shows nothing.
@@ -21,6 +24,10 @@ pub(super) struct Sent {
     pub(super) model: String,
     pub(super) began: Instant,
     pub(super) hides_usage: bool,
+    /// The subagent that it is for, which Codex names.
+    thread: Option<String>,
+    /// Its place among the main agent's, once it is being answered.
+    number: Option<u64>,
     bytes: u64,
     most_output: u64,
     is_stream: bool,
@@ -33,6 +40,12 @@ impl Sent {
             model: call.model().into(),
             began: Instant::now(),
             hides_usage: call.hides_usage,
+            thread: call
+                .headers
+                .get("x-openai-subagent")
+                .and(call.headers.get("thread-id"))
+                .map(|it| format!("{it:?}")),
+            number: None,
             bytes: call.bytes,
             most_output: call.most_output(),
             is_stream: call.is_stream(),
@@ -98,6 +111,39 @@ impl Sent {
             }),
             is_estimate: is_guess || (cost_usd.is_some() && (known.is_none() || misses_tier)),
         }
+    }
+
+    pub(super) fn answering(&mut self, shared: &Shared) {
+        self.number = self.thread.is_none().then(|| shared.trace.answering()).flatten();
+    }
+
+    /// Tells the trace of the call, now that it is over. A fault is its kind and its words.
+    pub(super) fn trace(
+        &self,
+        shared: &Shared,
+        reply: &Value,
+        charge: Option<&Charge>,
+        fault: Option<(String, &str)>,
+    ) {
+        if !shared.trace.is_on() {
+            return;
+        }
+        let (now, shown) =
+            (SystemTime::now(), |text: &str| text::one_line(&shared.plan.keys.all.text(text), 300));
+        shared.trace.call(ModelCall {
+            number: self.number,
+            time: now - self.began.elapsed()..now,
+            provider: if self.dialect == Dialect::Messages { "anthropic" } else { "openai" },
+            requested: shown(&self.model),
+            model: charge.map(|it| it.model.clone()),
+            reply_id: reply["id"].as_str().map(shown),
+            finish_reason: self.dialect.stop_reason(reply).map(shown),
+            tokens: charge.map(|it| it.tokens),
+            cost_usd: charge.and_then(|it| it.cost_usd).filter(|_| shared.plan.upstream.spends()),
+            is_estimate: charge.is_some_and(|it| it.is_estimate),
+            fault: fault.map(|(kind, said)| (kind, shown(said))),
+            thread: self.thread.clone(),
+        });
     }
 
     /// With whether any of it is a guess.

@@ -1,26 +1,35 @@
-//! The way in for an agent that is driven from the host: its model call is metered like any other,
-//! and it manages its containers with the account's key.
+//! The way in for the host's own calls, which are metered like any other. A hosted agent also
+//! manages its containers with the account's key.
 
 use std::sync::Arc;
 
 use hyper::StatusCode;
+use hyper::header::HeaderValue;
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
 use super::call::{Call, Route};
 use super::reply::{Response, refusal};
 use super::upstream::{Provider, Providers};
-use super::{Dialect, Shared, Variables, server};
+use super::{Dialect, Shared, server};
 use crate::ConfigError;
+use crate::environment::Variables;
 use crate::http::Network;
 
 pub(crate) struct Direct(pub(super) Arc<Shared>);
 
 impl Direct {
-    /// The request is our own, so no policy is applied to it.
     pub(crate) async fn respond(&self, request: Value) -> Response {
-        let head = hyper::Request::new(()).into_parts().0;
-        match Call::read(Route::to(Dialect::Responses), head, &request.to_string().into()) {
+        self.call(Route::to(Dialect::Responses), &request).await
+    }
+
+    /// The request is our own, so no policy is applied to it.
+    pub(super) async fn call(&self, route: Route, request: &Value) -> Response {
+        let mut head = hyper::Request::new(()).into_parts().0;
+        if route.dialect == Dialect::Messages {
+            head.headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
+        }
+        match Call::read(route, head, &request.to_string().into()) {
             Ok(call) => {
                 server::pass_on(&self.0, call, true, None).await.unwrap_or_else(|refusal| *refusal)
             }

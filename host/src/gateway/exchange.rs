@@ -79,12 +79,14 @@ impl Exchange {
             Some(Err(Unanswered::Ends(error))) => shared.stop(error),
             Some(Err(Unanswered::Failed { reason, was_sent })) => {
                 self.note(|record| record.failed(&reason));
-                self.ticket.take_if(|_| !was_sent);
-                self.settle(&Tapped::default(), None, false);
+                self.ticket.take_if(|_| !was_sent).inspect(|_| {
+                    self.sent.trace(&shared, &Value::Null, None, Some(("provider".into(), &reason)))
+                });
+                self.settle(&Tapped::default(), None, Some(&reason));
                 reply::error(StatusCode::BAD_GATEWAY, &reason)
             }
             None => {
-                self.settle(&Tapped::default(), None, false);
+                self.settle(&Tapped::default(), None, Some("the run ended before the reply began"));
                 return self.give_up(Value::Null);
             }
         };
@@ -105,6 +107,9 @@ impl Exchange {
             String::from_utf8_lossy(&body)
         };
         let (status, body) = (answer.status, self.shared.plan.keys.any.text(&body));
+        self.ticket.iter().for_each(|_| {
+            self.sent.trace(&self.shared, &Value::Null, None, Some((status.as_str().into(), &body)))
+        });
         match fault(status, &body) {
             Some(fault) => self.note(|record| record.failed(&fault)),
             None => {
@@ -130,6 +135,9 @@ impl Exchange {
 
     async fn relay(mut self, mut answer: Answer, respond: oneshot::Sender<Response>) {
         self.note(|record| record.answered());
+        if self.ticket.is_some() {
+            self.sent.answering(&self.shared);
+        }
         let (sender, mut chunks) = mpsc::channel(QUEUED_CHUNKS);
         let mut response = Response::new(
             StreamBody::new(stream::poll_fn(move |cx| chunks.poll_recv(cx))).boxed_unsync(),
@@ -183,7 +191,7 @@ impl Exchange {
         };
         fault.iter().for_each(|fault| self.note(|record| record.failed(fault)));
         // Before the client sees the end, so that its next call meets the new total.
-        let cost_usd = self.settle(&tapped, Some(&answer), fault.is_none());
+        let cost_usd = self.settle(&tapped, Some(&answer), fault.as_deref());
         self.heard = heard;
         match tapped.step {
             _ if fault.is_some() => {}
@@ -205,14 +213,26 @@ impl Exchange {
     }
 
     /// Gives the cost.
-    fn settle(&mut self, tapped: &Tapped, answer: Option<&Answer>, is_turn: bool) -> Option<f64> {
+    fn settle(
+        &mut self,
+        tapped: &Tapped,
+        answer: Option<&Answer>,
+        fault: Option<&str>,
+    ) -> Option<f64> {
         let ticket = self.ticket.take()?;
         let charge = self.sent.charge(&self.shared, tapped, answer);
         self.shared.audit.write(json!({
         "type": "model", "model": charge.model, "status": answer.map(|it| it.status.as_u16()), "duration_s": self.sent.began.elapsed().as_secs_f64(),
         "token_usage": charge.tokens, "cost_usd": charge.cost_usd, "is_estimate": charge.is_estimate,
     }));
-        ticket.charge(&charge, is_turn);
+        self.sent.trace(
+            &self.shared,
+            &tapped.reply,
+            Some(&charge),
+            fault.map(|said| ("provider".into(), said)),
+        );
+        self.shared.record().named(&charge.model, &self.sent.model);
+        ticket.charge(&charge, fault.is_none());
         charge.cost_usd
     }
 

@@ -17,6 +17,7 @@ mod options;
 mod plan;
 mod policy;
 mod price;
+mod question;
 mod recording;
 mod reply;
 mod script;
@@ -36,6 +37,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::context::Context;
 use crate::result::{GatewayReport, RunError, Spending, Status};
 use crate::run_folder::RunFolder;
+use crate::telemetry::Trace;
 pub(crate) use call::OPENROUTER_SCHEME;
 pub use dialect::Dialect;
 pub(crate) use direct::{Account, Direct};
@@ -45,9 +47,10 @@ pub use endpoint::Endpoint;
 pub use options::{GatewayOptions, Usd};
 pub(crate) use plan::{Access, Caller, Plan};
 pub use price::{Price, Rates};
+pub(crate) use question::{Question, Reply};
 pub use recording::Volatile;
 use shared::Shared;
-pub(crate) use upstream::{Variables, credentials_file, is_for_the_gateway_alone};
+pub(crate) use upstream::{credentials_file, is_for_the_gateway_alone};
 
 /// For each port. Further connections wait in the sandbox's kernel.
 const MAX_CONNECTIONS: usize = 128;
@@ -70,8 +73,8 @@ pub(crate) struct Outcome {
 }
 
 impl Gateway {
-    pub(crate) fn new(plan: Plan, context: &Context, folder: Arc<RunFolder>) -> Self {
-        let shared = Arc::new(Shared::new(plan, context, folder));
+    pub(crate) fn new(plan: Plan, context: &Context, folder: Arc<RunFolder>, trace: Trace) -> Self {
+        let shared = Arc::new(Shared::new(plan, context, folder, trace));
         Self { _closing: shared.closing.clone().drop_guard(), shared, serving: None }
     }
 
@@ -141,6 +144,11 @@ impl Gateway {
         let _ = tokio::time::timeout(CLOSING_GRACE, shared.exchanges.wait()).await;
         shared.closing.cancel();
         shared.exchanges.wait().await;
+    }
+
+    /// The name under which this model was asked for.
+    pub(crate) fn asked_as(&self, model: &str) -> Option<String> {
+        self.shared.record().asked_as.get(model).cloned()
     }
 
     /// Whole once it is closed.

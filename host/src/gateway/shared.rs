@@ -18,6 +18,7 @@ use super::{Outcome, Plan, server};
 use crate::context::Context;
 use crate::result::{ErrorKind, GatewayReport, RefusedHost, RunError, Spending};
 use crate::run_folder::RunFolder;
+use crate::telemetry::Trace;
 use crate::{Progress, text};
 
 /// Of each kind of note. The sandbox can cause any number, and the audit log has them all.
@@ -27,6 +28,7 @@ pub(super) struct Shared {
     pub(super) plan: Plan,
     pub(super) meter: Arc<Meter>,
     pub(super) audit: Audit,
+    pub(super) trace: Trace,
     pub(super) room: Arc<Semaphore>,
     pub(super) exchanges: TaskTracker,
     pub(super) closing: CancellationToken,
@@ -46,6 +48,8 @@ pub(super) struct Record {
     pub(super) runs_tools: bool,
     /// For each model as it is asked for, its latest cost over that at typical rates.
     dearness: BTreeMap<String, f64>,
+    /// For each model as it answered, the name that it was asked by.
+    pub(super) asked_as: BTreeMap<String, String>,
     pub(super) has_used_own_price: bool,
     warnings: Vec<String>,
     pub(super) unpriced: BTreeSet<String>,
@@ -79,6 +83,15 @@ impl Record {
         }
     }
 
+    pub(super) fn named(&mut self, answered: &str, asked: &str) {
+        if self.asked_as.len() < MAX_NOTES
+            && !asked.is_empty()
+            && !self.asked_as.contains_key(answered)
+        {
+            self.asked_as.insert(answered.into(), asked.into());
+        }
+    }
+
     pub(super) fn dearness(&self, model: &str) -> Option<f64> {
         self.dearness.get(model).copied()
     }
@@ -99,7 +112,7 @@ impl Record {
 }
 
 impl Shared {
-    pub(super) fn new(plan: Plan, context: &Context, folder: Arc<RunFolder>) -> Self {
+    pub(super) fn new(plan: Plan, context: &Context, folder: Arc<RunFolder>, trace: Trace) -> Self {
         if plan.has_model() {
             tokio::task::spawn_blocking(Prices::load_table);
         }
@@ -107,6 +120,7 @@ impl Shared {
             meter: Meter::new(plan.limits),
             plan,
             audit: Audit::new(folder),
+            trace,
             room: Arc::new(Semaphore::new(server::MAX_HELD_BYTES)),
             exchanges: TaskTracker::new(),
             closing: CancellationToken::new(),

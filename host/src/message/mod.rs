@@ -8,6 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::secret::Scrubber;
+
 /// One thing that an agent did or said. Secrets have been scrubbed from all of it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Message {
@@ -20,6 +22,27 @@ pub struct Message {
     /// The agent's own event. One event can give several messages. A line that is not JSON is a
     /// string here.
     pub raw: Arc<Value>,
+}
+
+impl Message {
+    /// Applies the user's redactors to what was said and done. `raw` has been through them.
+    pub(crate) fn redact(&mut self, redactors: &Scrubber, raw: &Arc<Value>) {
+        self.raw = raw.clone();
+        let texts = match &mut self.kind {
+            MessageKind::Generation { text, thinking, tool_calls, .. } => {
+                tool_calls.iter_mut().for_each(|call| _ = redactors.json(&mut call.input));
+                vec![text, thinking]
+            }
+            MessageKind::ToolResult { content: text, .. }
+            | MessageKind::Result { text, .. }
+            | MessageKind::ToolUseSummary { summary: text, .. } => vec![text],
+            MessageKind::System { text, .. } => text.iter_mut().collect(),
+            MessageKind::Init { .. }
+            | MessageKind::ToolProgress { .. }
+            | MessageKind::RateLimit { .. } => Vec::new(),
+        };
+        texts.into_iter().for_each(|text| _ = redactors.in_place(text));
+    }
 }
 
 /// The kinds of message. In JSON the kind is the field `type`.

@@ -12,6 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::secret::Scrubber;
 pub use gateway::{Drift, GatewayReport, ModelUsage, RefusedHost, ReplayReport, Spending};
 pub use status::{ErrorKind, RunError, Status};
 pub use workspace::{SkipReason, Skipped, WorkspaceReport};
@@ -52,6 +53,10 @@ pub struct RunResult {
     pub message_count: u64,
     /// The run's trace. Absent without telemetry.
     pub trace_id: Option<String>,
+    /// The run's own span in that trace.
+    pub span_id: Option<String>,
+    /// The name under which the model that answered was asked for, such as a proxy's alias.
+    pub requested_model: Option<String>,
     /// What the agent said of itself.
     #[serde(flatten)]
     pub report: AgentReport,
@@ -90,6 +95,8 @@ impl RunResult {
             duration_s: 0.0,
             message_count: 0,
             trace_id: None,
+            span_id: None,
+            requested_model: None,
             report: AgentReport::default(),
             spending: Spending::default(),
             gateway: GatewayReport::default(),
@@ -139,6 +146,7 @@ impl RunResult {
             .chain(&mut self.warnings)
             .chain(paths)
             .chain(hosts)
+            .chain(&mut self.requested_model)
             .chain(&mut self.gateway.unpriced_models)
     }
 }
@@ -154,10 +162,20 @@ pub struct AgentReport {
     pub session_id: Option<String>,
     /// The agent's last words.
     pub output: Option<String>,
+    /// What it gave for an output schema, unchecked.
+    pub structured_output: Option<Value>,
     /// The model that gave the main agent's last reply.
     pub resolved_model: Option<String>,
     /// The tool calls that the agent's own rules denied.
     pub permission_denials: Vec<PermissionDenial>,
+}
+
+impl AgentReport {
+    pub(crate) fn redact(&mut self, redactors: &Scrubber) {
+        self.output.iter_mut().for_each(|text| _ = redactors.in_place(text));
+        let inputs = self.permission_denials.iter_mut().map(|it| &mut it.tool_input);
+        inputs.chain(&mut self.structured_output).for_each(|value| _ = redactors.json(value));
+    }
 }
 
 /// A tool call that was denied.

@@ -1,35 +1,41 @@
-//! An agent's output: logged as it is, and turned into scrubbed messages.
+//! An agent as the work of a run: its messages are saved, traced and delivered, and its own account judged.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use cofferdam_protocol::{ExitStatus, SpawnFailure};
 use futures_util::StreamExt;
-use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, watch};
 
-use super::lines::{Line, Lines, MAX_LINE_BYTES, trailing_object};
-use super::transcripts::Transcripts;
+use super::job::Job;
+use super::journal::{Journal, MAX_OUTPUT_BYTES};
+use super::prompts::Prompts;
+use super::reader::Reader;
 use super::work::{Pipes, Pulse, READ_BYTES, Work, alongside, folder_fault};
 use crate::agent::{Endpoint, Launch, OnMessage, Session};
-use crate::message::MessageKind;
 use crate::package::Package;
 use crate::result::{ErrorKind, RunError, Spending};
-use crate::run_folder::{MESSAGES, RunFolder, STDERR, STDOUT, ScrubbedFile};
+use crate::run_folder::RunFolder;
 use crate::sandbox::layout::Layout;
 use crate::secret::Scrubbed;
+use crate::telemetry::Trace;
 use crate::{Message, RunResult, text};
-
-/// An agent that has printed this much, or whose messages have come to it, is stopped.
-const MAX_OUTPUT_BYTES: u64 = 2 << 30;
 
 /// How much of stderr's end is kept to explain a missing result.
 const STDERR_TAIL_BYTES: usize = 400;
 
-/// How much of a cut line its message quotes.
-const QUOTED_CHARS: usize = 1000;
+/// Messages that may wait for a slow reader. Beyond these the agent waits too.
+const QUEUED_MESSAGES: usize = 16;
+
+/// An agent, and what it has been asked.
+pub(super) struct Assignment {
+    pub(super) name: String,
+    pub(super) package: Option<Package>,
+    pub(super) session: Box<dyn Session>,
+    pub(super) prompts: Prompts,
+    pub(super) on_message: Option<OnMessage>,
+}
 
 pub(super) struct AgentWork {
     name: String,
@@ -37,8 +43,11 @@ pub(super) struct AgentWork {
     /// The release that the sandbox has.
     version: Option<String>,
     session: Box<dyn Session>,
+    prompts: Prompts,
     folder: Arc<RunFolder>,
-    files: Option<Files>,
+    reader: Reader,
+    journal: Option<Journal>,
+    trace: Trace,
     /// Scrubbed before it is cut, so that no part of a secret is left.
     stderr_tail: Scrubbed<Vec<u8>>,
     sender: mpsc::Sender<Message>,
@@ -47,83 +56,42 @@ pub(super) struct AgentWork {
     last_event: Option<String>,
 }
 
-struct Files {
-    stdout: ScrubbedFile,
-    stderr: ScrubbedFile,
-    messages: BufWriter<File>,
-    transcripts: Transcripts,
-    printed: u64,
-    recorded: u64,
-}
-
 impl AgentWork {
-    pub(super) fn new(
-        name: &str,
-        package: Option<Package>,
-        session: Box<dyn Session>,
-        folder: Arc<RunFolder>,
-        (sender, on_message): (mpsc::Sender<Message>, Option<OnMessage>),
-    ) -> Self {
-        Self {
-            name: name.to_owned(),
+    pub(super) fn new(assignment: Assignment, job: &Job) -> (Self, mpsc::Receiver<Message>) {
+        let Assignment { name, package, session, prompts, on_message } = assignment;
+        let (folder, (sender, messages)) = (job.folder().clone(), mpsc::channel(QUEUED_MESSAGES));
+        let work = Self {
+            name,
             package,
             version: None,
             session,
-            on_message,
+            prompts,
+            reader: Reader::new(folder.scrubber()),
+            journal: None,
+            trace: job.trace().clone(),
             stderr_tail: folder.scrubber().writer(Vec::new()),
             folder,
-            files: None,
             sender,
+            on_message,
             message_count: 0,
             last_event: None,
-        }
+        };
+        (work, messages)
     }
 
-    fn files(&mut self) -> io::Result<&mut Files> {
-        Ok(match &mut self.files {
-            Some(files) => files,
-            none => none.insert(Files {
-                stdout: self.folder.create(STDOUT)?,
-                stderr: self.folder.create(STDERR)?,
-                messages: self.folder.create_for_scrubbed(MESSAGES)?,
-                transcripts: Transcripts::default(),
-                printed: 0,
-                recorded: 0,
-            }),
+    fn journal(&mut self) -> io::Result<&mut Journal> {
+        Ok(match &mut self.journal {
+            Some(journal) => journal,
+            none => none.insert(Journal::new(&self.folder)?),
         })
     }
 
     /// Takes the next bytes of stdout. None at all is its end.
-    fn on_stdout(&mut self, bytes: &[u8], lines: &mut Lines) -> io::Result<Vec<Message>> {
-        let complete =
-            if bytes.is_empty() { lines.take().into_iter().collect() } else { lines.push(bytes) };
-        let mut messages: Vec<_> =
-            complete.into_iter().flat_map(|line| self.interpret(line)).collect();
-
-        let folder = self.folder.clone();
-        let files = self.files()?;
-        files.printed += bytes.len() as u64;
-        files.stdout.write_all(bytes)?;
-        let mut count = 0;
-        // Checked for each: the messages of one event all repeat it, and so can dwarf it.
-        while let Some(message) = messages.get(count).filter(|_| files.recorded <= MAX_OUTPUT_BYTES)
-        {
-            count += 1;
-            let mut line = serde_json::to_vec(message)?;
-            line.push(b'\n');
-            files.recorded += line.len() as u64;
-            files.messages.write_all(&line)?;
-            message
-                .parent_tool_use_id
-                .iter()
-                .try_for_each(|parent| files.transcripts.add(&folder, parent, &line))?;
-        }
-        // At once, so that the files can be followed and outlive a SIGKILL.
-        files.stdout.flush()?;
-        files.messages.flush()?;
-
-        messages.truncate(count);
-        self.message_count += count as u64;
+    fn on_stdout(&mut self, bytes: &[u8]) -> io::Result<Vec<Message>> {
+        let (read, folder) = (self.reader.push(bytes, &mut *self.session), self.folder.clone());
+        let messages = self.journal()?.add(&folder, read)?;
+        self.trace.messages(&messages);
+        self.message_count += messages.len() as u64;
         self.last_event = messages.iter().rev().find_map(Message::line).or(self.last_event.take());
         Ok(messages)
     }
@@ -149,58 +117,15 @@ impl AgentWork {
     }
 
     fn on_stderr(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.stderr_tail.write_all(bytes)?;
+        if bytes.is_empty() {
+            self.stderr_tail.finish()
+        } else {
+            self.stderr_tail.write_all(bytes)
+        }?;
         let tail = self.stderr_tail.get_mut();
         tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
-        let files = self.files()?;
-        files.printed += bytes.len() as u64;
-        files.stderr.write_all(bytes)?;
-        files.stderr.flush()
+        self.journal()?.add_stderr(bytes)
     }
-
-    fn interpret(&mut self, line: Line) -> Vec<Message> {
-        let scrubber = self.folder.scrubber();
-        let scrubbed = |bytes: &[u8]| scrubber.text(&String::from_utf8_lossy(bytes));
-        let (stray, event) = match line {
-            Line::Whole(bytes) => match serde_json::from_slice(&bytes) {
-                Ok(event @ Value::Object(_)) => (None, Some(event)),
-                _ => {
-                    let raw = scrubbed(&bytes);
-                    let message = match self.session.parse_text(&raw) {
-                        Some(kind) => {
-                            Message { kind, parent_tool_use_id: None, raw: Arc::new(raw.into()) }
-                        }
-                        None => stray("not_json", text::one_line(&raw, QUOTED_CHARS), raw),
-                    };
-                    (Some(message), None)
-                }
-            },
-            Line::Cut { head, tail, length } => {
-                let marker = format!(
-                    "a line of {length} bytes is over the limit of {}; {STDOUT} has all of it",
-                    text::size(MAX_LINE_BYTES as u64)
-                );
-                (
-                    Some(stray(
-                        "cut",
-                        marker,
-                        scrubbed(&head).chars().take(QUOTED_CHARS).collect(),
-                    )),
-                    trailing_object(&tail),
-                )
-            }
-        };
-        let parsed = event.map(|mut event| {
-            scrubber.json(&mut event);
-            self.session.parse(Arc::new(event))
-        });
-        stray.into_iter().chain(parsed.into_iter().flatten()).collect()
-    }
-}
-
-fn stray(subtype: &str, text: String, raw: String) -> Message {
-    let kind = MessageKind::System { subtype: subtype.into(), text: Some(text) };
-    Message { kind, parent_tool_use_id: None, raw: Arc::new(raw.into()) }
 }
 
 impl Work for AgentWork {
@@ -214,7 +139,7 @@ impl Work for AgentWork {
     }
 
     fn read_report(&mut self, text: &str) {
-        self.session.read_report(&self.folder.scrubber().text(text));
+        self.session.read_report(&self.folder.scrubber().with(&[]).text(text));
     }
 
     async fn pump(&mut self, pipes: Pipes, pulse: &watch::Sender<Pulse>) -> Result<(), RunError> {
@@ -227,14 +152,14 @@ impl Work for AgentWork {
         };
         let read = async {
             let (mut out, mut err) = (vec![0; READ_BYTES], vec![0; READ_BYTES]);
-            let (mut lines, mut stdout_open, mut stderr_open) = (Lines::default(), true, true);
+            let (mut stdout_open, mut stderr_open) = (true, true);
             while stdout_open || stderr_open {
                 tokio::select! {
                     count = stdout.read(&mut out), if stdout_open => {
                         let count = count.unwrap_or(0);
                         stdout_open = count > 0;
                         pulse.send_replace(Pulse::Delivering);
-                        for message in self.on_stdout(&out[..count], &mut lines).map_err(folder_fault)? {
+                        for message in self.on_stdout(&out[..count]).map_err(folder_fault)? {
                             self.deliver(message).await?;
                         }
                         self.session.fault().map_or(Ok(()), Err)?;
@@ -245,11 +170,7 @@ impl Work for AgentWork {
                         self.on_stderr(&err[..count]).map_err(folder_fault)?;
                     }
                 }
-                if self
-                    .files
-                    .as_ref()
-                    .is_some_and(|files| files.printed.max(files.recorded) > MAX_OUTPUT_BYTES)
-                {
+                if self.journal.as_ref().is_some_and(Journal::is_full) {
                     let message = format!(
                         "the agent's output passed the limit of {}",
                         text::size(MAX_OUTPUT_BYTES)
@@ -316,9 +237,16 @@ impl Work for AgentWork {
     }
 
     fn conclude(&mut self, result: &mut RunResult) -> Result<(), RunError> {
+        // An unfinished line, if the output was given up.
+        let rest = self.on_stdout(&[]);
         result.agent = Some(self.name.clone());
         result.message_count = self.message_count;
         result.report = self.session.report();
+        self.folder
+            .scrubber()
+            .redactors()
+            .iter()
+            .for_each(|redactors| result.report.redact(redactors));
         result.warnings.extend(self.session.warnings());
         if let Some(own) =
             self.session.spending().filter(|_| result.spending.models_used.is_empty())
@@ -334,8 +262,7 @@ impl Work for AgentWork {
         report.resolved_model =
             report.resolved_model.take().filter(is_borne_out).or(busiest.clone());
         report.agent_version = report.agent_version.take().or(self.version.take());
-        self.files()
-            .and_then(|files| files.stdout.finish().and(files.stderr.finish()))
-            .map_err(folder_fault)
+        let finished = self.journal().and_then(Journal::finish);
+        self.prompts.save(&self.folder).and(rest).and(finished).map_err(folder_fault)
     }
 }

@@ -134,7 +134,7 @@ fn parse(text: &str) -> Result<Config, Mistake> {
         let mut variables = value
             .get_ref()
             .as_table()
-            .filter(|_| name != "agent_settings")
+            .filter(|_| !matches!(name, "agent_settings" | "trace_metadata"))
             .into_iter()
             .flat_map(|it| it.keys());
         if let Some(stray) = variables.find(|it| keys.contains(&it.get_ref().as_ref())) {
@@ -152,7 +152,7 @@ fn unknown(name: &str, is_table: bool, keys: &[&str]) -> String {
     let likeness = |key: &&&str| strsim::jaro_winkler(&typed, key);
     let nearest = keys.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     let tables = if is_table {
-        "; the only tables are [env], [fields], [agent_settings] and [openrouter_routing], and all other keys go above them"
+        "; the only tables are [env], [fields], [agent_settings], [trace_metadata] and [openrouter_routing], and all other keys go above them"
     } else {
         ""
     };

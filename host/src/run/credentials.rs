@@ -1,16 +1,21 @@
 //! Sorts a run's secrets: model keys go to the gateway, and the rest to the one process.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use futures_util::stream::{self, StreamExt};
 
+use super::RunOptions;
+use super::variables::{self, Gathered};
 use crate::agent::Launch;
-use crate::gateway::{Variables, is_for_the_gateway_alone};
+use crate::environment::Variables;
+use crate::gateway::is_for_the_gateway_alone;
 use crate::secret::{
-    Keys, MODEL_KEY_VARIABLES, Scrubber, is_distinctive, is_sensitive_name, random_hex,
-    url_password,
+    Keys, MODEL_KEY_VARIABLES, Scrubber, is_distinctive, is_sensitive_name, looks_random,
+    random_hex, url_password,
 };
-use crate::{Environment, Secret};
+use crate::telemetry::{self, Destination};
+use crate::{ConfigError, Environment, Secret};
 
 /// A shorter value would be found in ordinary text.
 const MIN_SECRET_CHARS: usize = 8;
@@ -20,44 +25,54 @@ pub(super) struct Credentials {
     pub(super) placeholder: String,
     pub(super) keys: Keys,
     given: BTreeMap<String, Secret>,
+    passes_variables: bool,
 }
 
 impl Credentials {
-    pub(super) fn gather(environment: &Environment, given: BTreeMap<String, Secret>) -> Self {
+    pub(super) fn gather(
+        environment: &Environment,
+        options: &RunOptions,
+        destinations: &[Destination],
+    ) -> Result<Self, ConfigError> {
+        let Gathered { given, from_files } = variables::gather(options, environment)?;
         let in_both = |name: &&str| [given.get(*name).map(Secret::expose), environment.get(name)];
         let keys: Vec<_> =
             MODEL_KEY_VARIABLES.iter().flat_map(in_both).flatten().map(str::trim).collect();
         let distinctive = || keys.iter().copied().filter(|key| is_distinctive(key));
 
-        let named = given
+        let variables = || {
+            given
+                .iter()
+                .map(|(name, value)| (name.as_str(), value.expose()))
+                .chain(environment.variables())
+        };
+        // Such a variable often says only where its secret is.
+        let is_path = |value: &str| value.starts_with('/') && Path::new(value).exists();
+        let named = variables()
+            .filter(|&(name, value)| is_sensitive_name(name) && !is_path(value))
+            .map(|it| it.1.trim());
+        let filed = from_files
             .iter()
-            .filter(|(name, _)| is_sensitive_name(name))
-            .map(|(_, value)| value.expose().trim());
-        let in_urls = given
-            .values()
-            .map(Secret::expose)
-            .chain(
-                environment
-                    .variables()
-                    .filter(|(name, _)| is_for_the_gateway_alone(name))
-                    .map(|it| it.1),
-            )
-            .filter_map(url_password);
-        let long_enough = keys
-            .iter()
-            .copied()
-            .chain(named)
-            .chain(in_urls)
-            .filter(|secret| secret.len() >= MIN_SECRET_CHARS);
-        Self {
+            .map(|it| it.expose().trim())
+            .filter(|value| looks_random(value) && !value.starts_with('/'));
+        let in_urls = variables().filter_map(|it| url_password(it.1));
+        let of_telemetry =
+            telemetry::secrets(&Variables { given: &given, host: environment }, destinations);
+        let others =
+            named.chain(filed).chain(in_urls).chain(of_telemetry.iter().map(Secret::expose));
+        let long_enough =
+            keys.iter().copied().chain(others).filter(|secret| secret.len() >= MIN_SECRET_CHARS);
+        let keys = Keys {
+            any: Scrubber::new(keys.iter().copied()),
+            distinctive: Scrubber::new(distinctive()),
+            all: Scrubber::new(long_enough.chain(distinctive())).with(&options.redactors),
+        };
+        Ok(Self {
             placeholder: format!("cofferdam-placeholder-{}", random_hex::<16>()),
-            keys: Keys {
-                any: Scrubber::new(keys.iter().copied()),
-                distinctive: Scrubber::new(distinctive()),
-                all: Scrubber::new(long_enough.chain(distinctive())),
-            },
+            keys,
             given,
-        }
+            passes_variables: options.exhibit.is_none(),
+        })
     }
 
     /// Where the gateway looks for its providers.
@@ -92,10 +107,9 @@ impl Credentials {
 
     /// The user's variables, as a process may see them.
     pub(super) fn for_sandbox(&self, has_model: bool) -> impl Iterator<Item = (String, String)> {
-        let passed = self
-            .given
-            .iter()
-            .filter(move |(name, _)| !(has_model && is_for_the_gateway_alone(name)));
+        let passed = self.given.iter().filter(move |(name, _)| {
+            self.passes_variables && !(has_model && is_for_the_gateway_alone(name))
+        });
         passed.map(|(name, value)| {
             let is_key = MODEL_KEY_VARIABLES.contains(&name.as_str());
             (

@@ -34,7 +34,7 @@ impl Runner {
         let fitting = fit::check(agent, &options.clone().over(&self.defaults), None);
         let prepared = fitting
             .and_then(|()| self.rehearsal(Some(agent), options))
-            .and_then(|mut request| request.session(agent, "".into()).map(|_| request));
+            .and_then(|mut request| request.assign(agent, "".into()).map(|_| request));
         let request = match prepared {
             Ok(request) => request,
             Err(error) => return [checks, vec![Check::fault("options", error)]].concat(),
@@ -48,9 +48,13 @@ impl Runner {
                 .extend(plan.try_upstream().await.into_iter().map(|it| Check::of("model", it))),
             Err(error) => checks.push(Check::fault("model", error)),
         }
+        let outlet = self
+            .telemetry
+            .open(&request.options.telemetry, &request.credentials.variables(environment));
+        checks.extend(outlet.err().map(|error| Check::fault("telemetry", error)));
         checks
             .iter_mut()
-            .for_each(|check| request.credentials.keys.all.in_place(&mut check.detail));
+            .for_each(|check| _ = request.credentials.keys.all.in_place(&mut check.detail));
         self.concluded(checks)
     }
 

@@ -121,6 +121,7 @@ fn asked(options: &RunOptions, task: Option<&Task>) -> Vec<(Feature, &'static st
             Feature::FollowUps,
             "--follow-up",
         ),
+        (task.is_some_and(|it| it.verdict_schema.is_some()), Feature::Judge, "a judge's verdict"),
         (command.is_some(), Feature::Command, "--command"),
         (!fields.is_empty(), Feature::Command, "--field"),
         (set(&gateway.budget), Feature::Limits, "--budget"),

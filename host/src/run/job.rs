@@ -15,14 +15,14 @@ use tokio_util::sync::CancellationToken;
 use super::execute::{Execution, add_proxy};
 use super::request::Request;
 use super::setup::Setup;
-use super::variables;
-use super::verdict;
 use super::work::{Work, folder_fault};
+use super::{Runner, asking, variables, verdict};
 use crate::context::Context;
-use crate::gateway::{Gateway, Outcome, Phase, Plan};
+use crate::gateway::{Gateway, Outcome, Phase, Plan, Question};
 use crate::result::{ErrorKind, RunError};
 use crate::run_folder::RunFolder;
 use crate::sandbox::{Cleanup, Sandbox};
+use crate::telemetry::{Subject, Trace};
 use crate::workspace::{self, Copied, Fetched, Settled, WorkspaceError};
 use crate::{ConfigError, Progress, RunResult};
 
@@ -32,28 +32,41 @@ pub(super) struct Job {
     request: Request,
     folder: Arc<RunFolder>,
     gateway: Gateway,
+    trace: Trace,
+    /// For a run that is one call, with no sandbox.
+    question: Option<Question>,
     began: Instant,
     result: RunResult,
 }
 
 impl Job {
     pub(super) fn new(
-        context: &Context,
+        runner: &Runner,
         request: Request,
         plan: Plan,
+        subject: &Subject<'_>,
+        question: Option<Question>,
     ) -> Result<Self, ConfigError> {
-        let mut result = RunResult::begin();
+        let (context, mut result) = (&runner.context, RunResult::begin());
         result.scripted = request.options.gateway.script.is_some();
         result.replayed = request.options.gateway.replay.is_some();
         let (out, scrubber) =
             (request.options.out.as_deref(), request.credentials.keys.all.clone());
         let folder = Arc::new(RunFolder::new(&context.environment, out, &result.run_id, scrubber)?);
-        let gateway = Gateway::new(plan, context, folder.clone());
+        let (options, variables) =
+            (&request.options.telemetry, request.credentials.variables(&context.environment));
+        let begin = |outlet| {
+            Trace::begin(outlet, subject, options, (&variables, folder.scrubber()), &mut result)
+        };
+        let trace = runner.telemetry.open(options, &variables)?.map(begin).unwrap_or_default();
+        let gateway = Gateway::new(plan, context, folder.clone(), trace.clone());
         Ok(Self {
             context: context.clone(),
             request,
             folder,
             gateway,
+            trace,
+            question,
             began: Instant::now(),
             result,
         })
@@ -63,13 +76,17 @@ impl Job {
         &self.folder
     }
 
+    pub(super) fn trace(&self) -> &Trace {
+        &self.trace
+    }
+
     pub(super) fn blank_result(&self) -> RunResult {
         self.result.clone()
     }
 
     pub(super) async fn run(mut self, mut work: impl Work, cancel: CancellationToken) -> RunResult {
         // Unwinding drops the sandbox, which removes its container.
-        let outcome = AssertUnwindSafe(self.in_sandbox(&mut work, &cancel)).catch_unwind().await;
+        let outcome = AssertUnwindSafe(self.work(&mut work, &cancel)).catch_unwind().await;
         let panicked = || {
             RunError::new(ErrorKind::Host, "the host panicked, which is a bug: please report it")
         };
@@ -88,7 +105,32 @@ impl Job {
         if let Err(error) = work.conclude(&mut self.result) {
             self.result.fail(error);
         }
+        self.result.requested_model =
+            self.result.report.resolved_model.as_ref().and_then(|it| self.gateway.asked_as(it));
         self.close()
+    }
+
+    async fn work(
+        &mut self,
+        work: &mut impl Work,
+        cancel: &CancellationToken,
+    ) -> Result<(), RunError> {
+        let Some(question) = self.question.take() else {
+            return self.in_sandbox(work, cancel).await;
+        };
+        if let Err(error) = asking::ask(
+            self.gateway.direct(),
+            &question,
+            work,
+            self.request.options.time_limit(),
+            cancel,
+        )
+        .await
+        {
+            self.result.cut_short(error);
+        }
+        self.save_recording().await;
+        Ok(())
     }
 
     async fn in_sandbox(
@@ -99,9 +141,12 @@ impl Job {
         self.warn(self.request.spec.warnings.clone());
         let package = work.package();
         let starting = Sandbox::start(&self.context, &self.request.spec, package.as_ref());
-        let started = cancel.run_until_cancelled(starting).await;
+        let starting = async {
+            Ok(cancel.run_until_cancelled(starting).await.ok_or_else(verdict::cancelled)??)
+        };
+        let started = self.trace.phase("sandbox start", starting).await;
         (self.context.on_progress)(Progress::Done);
-        let sandbox = started.ok_or_else(verdict::cancelled)??;
+        let sandbox = started?;
         self.warn(sandbox.warnings().to_vec());
         self.result.sandbox = self.request.account.is_none().then(|| sandbox.summary());
 
@@ -165,8 +210,17 @@ impl Job {
     ) -> Result<Option<Fetched>, RunError> {
         let package = work.package();
         let preparing = async {
-            let copied = self.copy_in(sandbox).await?;
-            let setup = self.set_up(sandbox).await?;
+            let mut copied = self.copy_in(sandbox).await?;
+            if let Some(exhibit) = &self.request.options.exhibit {
+                exhibit.lay_out(sandbox).await?;
+                (copied, self.result.workspace) = (None, None);
+            }
+            let setting_up = self
+                .request
+                .options
+                .has_setup()
+                .then(|| self.trace.phase("setup", self.set_up(sandbox)));
+            let setup = OptionFuture::from(setting_up).await.transpose()?;
             OptionFuture::from(package.as_ref().map(|agent| sandbox.admit(agent)))
                 .await
                 .transpose()?;
@@ -208,11 +262,8 @@ impl Job {
         }
     }
 
-    async fn set_up(&self, sandbox: &Sandbox) -> Result<Option<Setup>, RunError> {
+    async fn set_up(&self, sandbox: &Sandbox) -> Result<Setup, RunError> {
         let Request { options, credentials, .. } = &self.request;
-        if !options.has_setup() {
-            return Ok(None);
-        }
         let mut env = BTreeMap::from([variables::git_author()]);
         env.extend(
             credentials
@@ -238,7 +289,7 @@ impl Job {
                 .await?;
         }
         egress.close().await;
-        Ok(Some(setup))
+        Ok(setup)
     }
 
     fn close(mut self) -> RunResult {
@@ -248,12 +299,13 @@ impl Job {
         result.run_dir = self.folder.path().map(PathBuf::from);
         result
             .texts_from_outside()
-            .for_each(|text| self.request.credentials.keys.all.in_place(text));
+            .for_each(|text| _ = self.request.credentials.keys.all.in_place(text));
         if result.run_dir.is_some()
             && let Err(error) = self.folder.save(result)
         {
             result.fail(folder_fault(error));
         }
+        self.trace.end(&self.result);
         self.result
     }
 }

@@ -8,7 +8,11 @@ const EDGE_BYTES: usize = 1 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Line {
+    /// With its line break.
     Whole(Vec<u8>),
+    /// The next bytes of one that is over the limit.
+    Piece(Vec<u8>),
+    /// The end of that.
     Cut { head: Vec<u8>, tail: Vec<u8>, length: u64 },
 }
 
@@ -25,32 +29,35 @@ impl Lines {
     pub(super) fn push(&mut self, mut bytes: &[u8]) -> Vec<Line> {
         let mut lines = Vec::new();
         while let Some(end) = memchr::memchr(b'\n', bytes) {
-            self.extend(&bytes[..end]);
+            lines.extend(self.extend(&bytes[..=end]));
             lines.extend(self.take());
             bytes = &bytes[end + 1..];
         }
-        self.extend(bytes);
+        lines.extend(self.extend(bytes));
         lines
     }
 
-    /// The line so far, unless it is blank.
+    /// The line so far.
     pub(super) fn take(&mut self) -> Option<Line> {
         let Self { buffer, head, length } = std::mem::take(self);
         match head {
             Some(head) => Some(Line::Cut { head, tail: buffer, length }),
-            None => (!buffer.trim_ascii().is_empty()).then_some(Line::Whole(buffer)),
+            None => (!buffer.is_empty()).then_some(Line::Whole(buffer)),
         }
     }
 
-    fn extend(&mut self, bytes: &[u8]) {
-        self.length += bytes.len() as u64;
+    fn extend(&mut self, bytes: &[u8]) -> Option<Line> {
+        self.length += bytes.strip_suffix(b"\n").unwrap_or(bytes).len() as u64;
+        let mut piece = self.head.as_ref().map(|_| bytes.to_vec());
         self.buffer.extend_from_slice(bytes);
-        if self.head.is_none() && self.buffer.len() > MAX_LINE_BYTES {
-            self.head = Some(self.buffer[..EDGE_BYTES].to_vec());
+        if self.head.is_none() && self.length > MAX_LINE_BYTES as u64 {
+            (self.head, piece) =
+                (Some(self.buffer[..EDGE_BYTES].to_vec()), Some(self.buffer.clone()));
         }
         if self.head.is_some() && self.buffer.len() > 4 * EDGE_BYTES {
             self.buffer = self.buffer.split_off(self.buffer.len() - EDGE_BYTES);
         }
+        piece.map(Line::Piece)
     }
 }
 
@@ -77,7 +84,7 @@ mod tests {
             found.extend(lines.take());
             assert_eq!(
                 found,
-                [&b"one\r"[..], b" two", b"last"].map(|line| Line::Whole(line.to_vec()))
+                [&b"one\r\n"[..], b"\n", b" two\n", b"last"].map(|line| Line::Whole(line.to_vec()))
             );
         }
     }
@@ -88,7 +95,9 @@ mod tests {
         lines.push(&vec![b'x'; MAX_LINE_BYTES]);
         assert!(matches!(lines.take(), Some(Line::Whole(_))));
         lines.push(&vec![b'x'; MAX_LINE_BYTES]);
-        let [Line::Cut { tail, length, .. }] = &lines.push(b"{\"a\":{\"b\":1}}\n")[..] else {
+        let [Line::Piece(_), Line::Cut { tail, length, .. }] =
+            &lines.push(b"{\"a\":{\"b\":1}}\n")[..]
+        else {
             panic!("not cut")
         };
         assert_eq!(

@@ -1,20 +1,26 @@
 //! One run: a sandbox, a gateway and an agent or command, from a request to a result.
 
 mod agent_work;
+mod asking;
 mod command_work;
 mod config;
 mod credentials;
 mod doctor;
 mod env_file;
 mod execute;
+mod exhibit;
 mod fit;
 mod job;
+mod journal;
 mod lines;
 mod options;
+mod prompts;
+mod reader;
 mod request;
 mod running;
 mod setup;
 mod supervise;
+mod tracing;
 mod transcripts;
 mod upkeep;
 mod variables;
@@ -31,20 +37,20 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::agent::{Agent, AgentOptions, BUILT_IN, Task};
 use crate::context::Context;
+use crate::gateway::{Access, Caller, Plan, Question, Volatile};
 use crate::result::{ErrorKind, RunError};
 use crate::sandbox::{Sandbox, SandboxError, SandboxOptions, Spec};
+use crate::telemetry::{Subject, Telemetry};
 use crate::withheld::Withheld;
 use crate::{ConfigError, Environment, Message, Progress, RunResult};
-use agent_work::AgentWork;
+use agent_work::{AgentWork, Assignment};
 use command_work::CommandWork;
 pub use command_work::Stdio;
 pub use config::Config;
+pub(crate) use exhibit::Exhibit;
 use job::Job;
 pub use options::RunOptions;
 use request::Request;
-
-/// Messages that may wait for a slow reader. Beyond these the agent waits too.
-const QUEUED_MESSAGES: usize = 16;
 
 /// Starts runs. It is cheap to clone, and its runs may overlap. It needs a tokio runtime.
 #[derive(Clone)]
@@ -52,6 +58,7 @@ pub struct Runner {
     context: Context,
     defaults: Arc<RunOptions>,
     agents: Vec<&'static dyn Agent>,
+    telemetry: Telemetry,
 }
 
 impl Runner {
@@ -61,6 +68,7 @@ impl Runner {
             context: Context::new(environment),
             defaults: Arc::default(),
             agents: BUILT_IN.into(),
+            telemetry: Telemetry::default(),
         }
     }
 
@@ -68,6 +76,10 @@ impl Runner {
     #[must_use]
     pub fn with_defaults(self, defaults: RunOptions) -> Self {
         Self { defaults: Arc::new(defaults), ..self }
+    }
+
+    pub(crate) fn defaults(&self) -> &RunOptions {
+        &self.defaults
     }
 
     /// Registers an agent under its name, in place of any other of that name.
@@ -112,7 +124,7 @@ impl Runner {
         task: impl Into<Task>,
         options: RunOptions,
     ) -> Result<Run, ConfigError> {
-        let (mut task, merged) = (task.into(), options.clone().over(&self.defaults));
+        let (task, merged) = (task.into(), options.clone().over(&self.defaults));
         fit::check(agent, &merged, Some(&task))?;
         if task.prompt.trim().is_empty()
             && merged.agent.skill.is_none()
@@ -120,20 +132,49 @@ impl Runner {
         {
             return Err(ConfigError::Option { option: "the prompt", reason: "it is empty".into() });
         }
-        let (mut request, on_message) =
-            (self.request(Some(agent), options)?, task.on_message.take());
-        let (session, package) = (request.session(agent, task)?, request.package(agent));
+        let mut request = self.request(Some(agent), options)?;
+        let assignment = request.assign(agent, task)?;
         let plan = request.plan(&self.context.environment, Some(agent))?;
-        let job = Job::new(&self.context, request, plan)?;
-        job.folder().claim()?;
-        let (sender, messages) = mpsc::channel(QUEUED_MESSAGES);
-        let work = AgentWork::new(
-            agent.name(),
-            package,
-            session,
-            job.folder().clone(),
-            (sender, on_message),
+        self.start(request, plan, assignment, None)
+    }
+
+    /// Starts one call to a model, with no sandbox.
+    pub(crate) fn ask(&self, question: Question, options: RunOptions) -> Result<Run, ConfigError> {
+        let request = self.request(None, options)?;
+        let access =
+            Access::One { dialect: question.dialect, prefers_litellm: question.prefers_litellm };
+        let caller = Caller { access, model: Some(&question.model), volatile: Volatile::default() };
+        let plan = request.plan_for(&self.context.environment, Some(caller))?;
+        let (session, prompts) = (
+            Box::new(asking::Asked::new(&question)),
+            prompts::Prompts::new(&question.prompt, None),
         );
+        let assignment = Assignment {
+            name: asking::NAME.into(),
+            package: None,
+            session,
+            prompts,
+            on_message: None,
+        };
+        self.start(request, plan, assignment, Some(question))
+    }
+
+    fn start(
+        &self,
+        request: Request,
+        plan: Plan,
+        assignment: Assignment,
+        question: Option<Question>,
+    ) -> Result<Run, ConfigError> {
+        let job = Job::new(
+            self,
+            request,
+            plan,
+            &Subject { agent: Some(&assignment.name), prompt: &assignment.prompts.text() },
+            question,
+        )?;
+        job.folder().claim()?;
+        let (work, messages) = AgentWork::new(assignment, &job);
         Ok(Run::spawn(job, work, messages))
     }
 
@@ -159,7 +200,8 @@ impl Runner {
         let request = self.request(None, options)?;
         let keeps_logs = request.options.out.is_some();
         let plan = request.plan(&self.context.environment, None)?;
-        let job = Job::new(&self.context, request, plan)?;
+        let job =
+            Job::new(self, request, plan, &Subject { agent: None, prompt: &argv.join(" ") }, None)?;
         if keeps_logs {
             job.folder().claim()?;
         }
@@ -179,12 +221,7 @@ impl Runner {
         agent: Option<&dyn Agent>,
         options: RunOptions,
     ) -> Result<Request, ConfigError> {
-        Request::new(
-            &self.context.environment,
-            options,
-            &self.defaults,
-            agent.map(|it| it.abilities().access),
-        )
+        Request::new(self, options, agent.map(|it| it.abilities().access))
     }
 }
 

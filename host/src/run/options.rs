@@ -13,7 +13,8 @@ use serde_json::Value;
 
 use crate::agent::AgentOptions;
 use crate::sandbox::SandboxOptions;
-use crate::{ConfigError, GatewayOptions, Secret, Workspace, value};
+use crate::telemetry::TelemetryOptions;
+use crate::{ConfigError, GatewayOptions, Redactor, Secret, Workspace, value};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -76,6 +77,15 @@ pub struct RunOptions {
     #[command(flatten)]
     #[serde(flatten)]
     pub gateway: GatewayOptions,
+    /// Whether the run is traced, and under which names.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub telemetry: TelemetryOptions,
+    /// Take what this regular expression matches out of all that the run tells. Repeatable
+    #[arg(long = "redact-pattern", value_name = "REGEX", help_heading = "Output")]
+    #[serde(rename = "redact_patterns")]
+    #[schemars(with = "Vec<String>")]
+    pub redactors: Vec<Redactor>,
     /// The run folder, new or empty (default: a new one under ~/.local/state/cofferdam/runs)
     #[arg(long, value_name = "DIR", help_heading = "Output")]
     #[serde(skip)]
@@ -83,7 +93,11 @@ pub struct RunOptions {
     /// The file that these were read from.
     #[arg(skip)]
     #[serde(skip)]
-    pub(super) origin: Option<PathBuf>,
+    pub(crate) origin: Option<PathBuf>,
+    /// Set for a judge.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub(crate) exhibit: Option<super::Exhibit>,
 }
 
 impl RunOptions {
@@ -114,8 +128,11 @@ impl RunOptions {
             unset_env: [defaults.unset_env, self.unset_env].concat(),
             env: defaults.env.into_iter().chain(self.env).collect(),
             gateway: self.gateway.over(&defaults.gateway),
+            telemetry: self.telemetry.over(&defaults.telemetry),
+            redactors: [defaults.redactors, self.redactors].concat(),
             out: self.out.or(defaults.out),
             origin: self.origin.or(defaults.origin),
+            exhibit: self.exhibit,
         }
     }
 

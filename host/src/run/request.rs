@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use super::agent_work::Assignment;
 use super::credentials::Credentials;
-use super::{RunOptions, variables};
-use crate::agent::{Agent, Brief, ModelAccess, PermissionMode, Session, Task};
+use super::prompts::Prompts;
+use super::{RunOptions, Runner};
+use crate::agent::{Agent, Brief, ModelAccess, PermissionMode, Task};
 use crate::gateway::{Access, Account, Caller, Dialect, Plan, credentials_file};
 use crate::package::Package;
 use crate::sandbox::{Backend, Bound, Spec};
@@ -26,11 +28,11 @@ pub(super) struct Request {
 
 impl Request {
     pub(super) fn new(
-        environment: &Environment,
+        runner: &Runner,
         asked: RunOptions,
-        defaults: &RunOptions,
         access: Option<ModelAccess>,
     ) -> Result<Self, ConfigError> {
+        let (environment, defaults) = (&*runner.context.environment, &*runner.defaults);
         let (mut sandbox, names_hosts) = (asked.sandbox.clone(), asked.gateway.names_hosts());
         let mut options = asked.over(defaults);
         options.validate()?;
@@ -38,7 +40,7 @@ impl Request {
             options.read_only = Some(true);
         }
         let credentials =
-            Credentials::gather(environment, variables::gather(&options, environment)?);
+            Credentials::gather(environment, &options, &runner.telemetry.destinations)?;
 
         // A default that this run replaces still holds secrets, and still steers the next run.
         let env_files =
@@ -53,6 +55,7 @@ impl Request {
             distinctive_keys: credentials.keys.distinctive.clone(),
             env_files: env_files
                 .chain(&google_file)
+                .chain(options.exhibit.iter().flat_map(|it| &it.hidden))
                 .filter_map(|file| file.canonicalize().ok())
                 .collect(),
         };
@@ -95,12 +98,14 @@ impl Request {
     }
 
     /// Reads what the options name, and has the agent prepare for the task.
-    pub(super) fn session(
+    pub(super) fn assign(
         &mut self,
         agent: &dyn Agent,
-        task: Task,
-    ) -> Result<Box<dyn Session>, ConfigError> {
-        let options = &mut self.options;
+        mut task: Task,
+    ) -> Result<Assignment, ConfigError> {
+        let (package, on_message, options) =
+            (self.package(agent), task.on_message.take(), &mut self.options);
+        let prompts = Prompts::new(&task.prompt, options.agent.skill.as_deref());
         let mut brief = Brief::gather(
             task,
             options.agent.clone(),
@@ -118,10 +123,12 @@ impl Request {
         (brief.timeout, brief.budget_usd) = (options.time_limit(), options.gateway.budget_usd());
         brief.is_bound = self.workspace.is_some() && self.copy.is_none();
         self.spec.warnings.append(&mut brief.warnings);
+        let sent = prompts.clone();
+        brief.watch_follow_ups(move |prompt| sent.add(prompt));
         let session = agent.prepare(brief)?;
         // The user's own come last, and win.
         options.gateway.prices.get_or_insert_default().splice(..0, session.prices());
-        Ok(session)
+        Ok(Assignment { name: agent.name().into(), package, session, prompts, on_message })
     }
 
     pub(super) fn package(&self, agent: &dyn Agent) -> Option<Package> {
@@ -146,6 +153,14 @@ impl Request {
         let model = self.options.agent.model.as_deref();
         let caller =
             agent.map(|agent| Caller { access: access(agent), model, volatile: agent.volatile() });
+        self.plan_for(environment, caller)
+    }
+
+    pub(super) fn plan_for(
+        &self,
+        environment: &Environment,
+        caller: Option<Caller<'_>>,
+    ) -> Result<Plan, ConfigError> {
         let (variables, Credentials { placeholder, keys, .. }) =
             (self.credentials.variables(environment), &self.credentials);
         Plan::new(

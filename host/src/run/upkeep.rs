@@ -4,7 +4,8 @@ use super::request::Request;
 use super::{RunOptions, Runner};
 use crate::agent::{self, Agent};
 use crate::context::Context;
-use crate::gateway::{Account, Variables};
+use crate::environment::Variables;
+use crate::gateway::Account;
 use crate::sandbox::{
     self, Cleanup, ContainerInfo, Removal, Removed, Sandbox, SandboxError, images,
 };

@@ -8,16 +8,23 @@ use crate::{ConfigError, Environment, Secret};
 /// The most that Linux passes in one variable, with its name.
 const MAX_VARIABLE_BYTES: usize = 128 << 10;
 
+pub(super) struct Gathered {
+    pub(super) given: BTreeMap<String, Secret>,
+    /// Every value in the env files, also one that is overridden.
+    pub(super) from_files: Vec<Secret>,
+}
+
 /// Each source wins over the one before: the files in order, forwarded variables, `env`, `unset_env`.
 pub(super) fn gather(
     options: &RunOptions,
     environment: &Environment,
-) -> Result<BTreeMap<String, Secret>, ConfigError> {
-    let mut variables = BTreeMap::new();
+) -> Result<Gathered, ConfigError> {
+    let (mut variables, mut from_files) = (BTreeMap::new(), Vec::new());
     for path in options.env_files.iter().flatten() {
         for (name, value) in env_file::read(path)? {
             // As in Docker, a bare name that the host does not have is passed over.
             if let Some(value) = value.or_else(|| environment.get(&name).map(Secret::from)) {
+                from_files.push(value.clone());
                 variables.insert(name, value);
             }
         }
@@ -38,7 +45,7 @@ pub(super) fn gather(
     variables.extend(options.env.clone());
     variables.retain(|name, _| !options.unset_env.contains(name));
     variables.iter().try_for_each(|(name, value)| check(name, value.expose()))?;
-    Ok(variables)
+    Ok(Gathered { given: variables, from_files })
 }
 
 /// Git's last resort for an author. The user's global configuration is not in a container.

@@ -28,7 +28,7 @@ pub(super) fn keep(
         .map(plain)
         .collect();
     let name = format!("refused/{number}-{name}.kept");
-    let mut file = folder.create(&name)?;
+    let mut file = folder.create_unredacted(&name)?;
     match content {
         Content::File(mut bytes) => drop(io::copy(&mut bytes, &mut file)?),
         Content::Link(target) => file.write_all(target)?,

@@ -38,6 +38,7 @@ use crate::sandbox::{Sandbox, layout};
 use crate::{ConfigError, Environment};
 use host_dir::HostDir;
 use listing::Listing;
+pub(crate) use patch::prefix as patch_prefix;
 use path::RelPath;
 use version::Version;
 pub(crate) use withhold::Guarded;

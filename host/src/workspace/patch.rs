@@ -34,9 +34,7 @@ pub(super) struct Patch<'a> {
 
 impl<'a> Patch<'a> {
     pub(super) fn new(folder: &'a RunFolder, workspace: &'a Path) -> Self {
-        let top =
-            workspace.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(workspace);
-        Self { folder, prefix: workspace.strip_prefix(top).unwrap_or(Path::new("")), file: None }
+        Self { folder, prefix: prefix(workspace), file: None }
     }
 
     /// A failure to write shows in [`finish`](Self::finish).
@@ -66,7 +64,7 @@ impl<'a> Patch<'a> {
             return Err(SkipReason::Secret);
         }
         if !diff.is_empty() {
-            let file = self.file.take().unwrap_or_else(|| self.folder.create(PATCH));
+            let file = self.file.take().unwrap_or_else(|| self.folder.create_unredacted(PATCH));
             self.file = Some(file.and_then(|mut file| file.write_all(&diff).map(|()| file)));
         }
         Ok(())
@@ -76,6 +74,13 @@ impl<'a> Patch<'a> {
     pub(super) fn finish(self) -> io::Result<Option<String>> {
         self.file.map(|file| file?.finish().map(|()| PATCH.to_owned())).transpose()
     }
+}
+
+/// What stands before each path of this workspace's patch.
+pub(crate) fn prefix(workspace: &Path) -> &Path {
+    let top =
+        workspace.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(workspace);
+    workspace.strip_prefix(top).unwrap_or(Path::new(""))
 }
 
 /// One side of a change.

@@ -84,24 +84,9 @@ fn the_workspaces_settings_load_only_on_request_and_the_users_own_always() {
 
 #[test]
 fn an_mcp_server_runs_in_the_sandbox_and_one_that_cannot_start_is_not_the_agents_failure() {
-    const SERVER: &str = r#"
-import json, sys
-RESULTS = {
-    "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}},
-    "tools/list": {"tools": [{"name": "ping", "inputSchema": {"type": "object"}}]},
-    "tools/call": {"content": [{"type": "text", "text": "pong"}]},
-}
-for request in map(json.loads, sys.stdin):
-    if "id" in request:
-        outcome = {"result": RESULTS[request["method"]]} if request["method"] in RESULTS else {"error": {"code": -32601, "message": "no"}}
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **outcome}), flush=True)"#;
     let project = Project::new();
     let run = |program| {
-        project.write(
-            "../mcp.json",
-            json!({"mcpServers": {"mine": {"command": program, "args": ["-c", SERVER]}}})
-                .to_string(),
-        );
+        project.write("../mcp.json", super::mcp_config("mine", "ping", "'pong'", program));
         claude_calling(&project, &[("mcp__mine__ping", json!({}))], &["--mcp-config=../mcp.json"])
             .finish()
     };

@@ -18,7 +18,7 @@ use crate::support::model::Server;
 use crate::support::{KEY, Launch, Project, Running, repository};
 
 #[derive(Clone, Copy, PartialEq, Debug)]
-enum Agent {
+pub(crate) enum Agent {
     Claude,
     Codex,
     Pi,
@@ -29,15 +29,15 @@ enum Agent {
 
 /// An agent whose model runs some shell commands, one a turn, and then says "Done.". If it is given
 /// the skill of [`write_plugin`] with its arguments, it says "Skilled.".
-struct Subject {
+pub(crate) struct Subject {
     agent: Agent,
-    project: Project,
+    pub(crate) project: Project,
     commands: String,
     _service: Option<Running>,
 }
 
 impl Subject {
-    fn new(agent: Agent, commands: &[&str]) -> Self {
+    pub(crate) fn new(agent: Agent, commands: &[&str]) -> Self {
         let (project, listed) = (Project::new(), json!(commands).to_string());
         let (name, field) = match agent {
             Agent::Claude => ("Bash", "command"),
@@ -61,7 +61,7 @@ impl Subject {
         Self { agent, project, commands: listed, _service: service }
     }
 
-    fn run(&self, flags: &[&str]) -> Command {
+    pub(crate) fn run(&self, flags: &[&str]) -> Command {
         let has_gateway = !matches!(self.agent, Agent::Cursor | Agent::Hosted);
         self.command(
             &[if has_gateway { &["--script=../script.json"][..] } else { &[] }, flags].concat(),
@@ -69,7 +69,7 @@ impl Subject {
     }
 
     /// With this server in the script's place.
-    fn run_against(&self, model: &Server, flags: &[&str]) -> Command {
+    pub(crate) fn run_against(&self, model: &Server, flags: &[&str]) -> Command {
         let mut command = self.command(flags);
         command
             .envs(model.variables())
@@ -158,4 +158,22 @@ fn claude_calling(project: &Project, calls: &[(&str, Value)], flags: &[&str]) ->
 
 fn bash(command: &str) -> (&'static str, Value) {
     ("Bash", json!({"command": command}))
+}
+
+/// For a server with one tool, whose reply is this Python expression.
+pub(crate) fn mcp_config(server: &str, tool: &str, reply: &str, program: &str) -> String {
+    const SERVER: &str = r#"
+import json, sys
+RESULTS = {
+    "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}},
+    "tools/list": {"tools": [{"name": sys.argv[1], "inputSchema": {"type": "object"}}]},
+}
+for request in map(json.loads, sys.stdin):
+    if request["method"] == "tools/call":
+        RESULTS["tools/call"] = {"content": [{"type": "text", "text": eval(sys.argv[2])}]}
+    if "id" in request:
+        outcome = {"result": RESULTS[request["method"]]} if request["method"] in RESULTS else {"error": {"code": -32601, "message": "no"}}
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **outcome}), flush=True)"#;
+    json!({"mcpServers": {server: {"command": program, "args": ["-c", SERVER, tool, reply]}}})
+        .to_string()
 }

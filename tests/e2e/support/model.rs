@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 pub(crate) struct Request {
     /// The request line and the headers.
     pub(crate) head: String,
+    pub(crate) bytes: Vec<u8>,
     pub(crate) text: String,
     pub(crate) body: Value,
 }
@@ -109,6 +110,8 @@ pub(crate) fn read(stream: &mut (impl Read + Write)) -> io::Result<Request> {
     }
     while reader.read_line(&mut head)? > 2 {}
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    let text = io::read_to_string(reader.take(length.unwrap_or(0))).unwrap_or_default();
-    Ok(Request { head, body: text.parse().unwrap_or_default(), text })
+    let mut bytes = Vec::new();
+    reader.take(length.unwrap_or(0)).read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes).into_owned();
+    Ok(Request { head, body: text.parse().unwrap_or_default(), text, bytes })
 }

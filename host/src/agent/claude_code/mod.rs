@@ -66,6 +66,7 @@ const FEATURES: &[Feature] = {
         Settings,
         Interception,
         FollowUps,
+        Judge,
         Limits,
         Replay,
         Sandbox,
@@ -164,6 +165,9 @@ impl Agent for ClaudeCode {
     }
 
     fn prepare(&self, mut brief: Brief) -> Result<Box<dyn Session>, ConfigError> {
+        if brief.verdict_schema.is_some() {
+            brief.options.tools = Some(["Read", "Grep", "Glob"].map(String::from).into());
+        }
         let (permissions, settings) = (permissions::flags(&brief)?, Settings::of(&brief)?);
         if let Some(skill) = &brief.options.skill {
             // By its bare name, a built-in command of that name would run.
@@ -205,6 +209,7 @@ impl ClaudeSession {
             options.setting_sources.iter().flatten().map(source).collect::<Vec<_>>().join(",");
         let valued = [
             ("setting-sources", Some(sources)),
+            ("json-schema", self.brief.verdict_schema.as_ref().map(Value::to_string)),
             ("model", options.model.clone()),
             ("fallback-model", options.fallback_model.clone()),
             ("effort", options.effort.clone()),

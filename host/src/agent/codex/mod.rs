@@ -45,6 +45,7 @@ const FEATURES: &[Feature] = {
         Skill,
         PluginSkills,
         Settings,
+        Judge,
         Limits,
         Replay,
         Sandbox,
@@ -162,6 +163,7 @@ impl CodexSession {
     fn config(&self, home: &str, workspace: &str, base_url: &str) -> Map<String, Value> {
         let options = &self.brief.options;
         let chosen = [
+            self.brief.verdict_schema.as_ref().map(|_| json!({"agents": {"enabled": false}})),
             options.model.as_ref().map(|it| json!({"model": it})),
             options.effort.as_ref().map(|it| json!({"model_reasoning_effort": it})),
             options
@@ -235,6 +237,10 @@ impl Session for CodexSession {
                 .clone()
                 .map(|text| File::new(format!("{HOME}/instructions.md"), text)),
         );
+        if let Some(schema) = &brief.verdict_schema {
+            files.push(File::new(format!("{HOME}/verdict.json"), schema.to_string()));
+            spawn.argv.push(format!("--output-schema={}/{HOME}/verdict.json", layout.state));
+        }
         Launch { files, ..Launch::new(spawn, brief.prompt_with_skill(&layout.state)) }
     }
 
@@ -255,6 +261,14 @@ impl Session for CodexSession {
     }
 
     fn report(&self) -> AgentReport {
-        self.stream.outcome.report.clone()
+        let report = self.stream.outcome.report.clone();
+        // With a schema, its last words are the answer.
+        let answer = self
+            .brief
+            .verdict_schema
+            .as_ref()
+            .and(report.output.as_ref())
+            .and_then(|text| text.parse().ok());
+        AgentReport { structured_output: answer, ..report }
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     Abilities, Agent, Brief, Dialect, Endpoint, Feature, File, Launch, ModelAccess, Session,
-    Volatile, refuse,
+    VERDICT_TOOL, Volatile, refuse,
 };
 use crate::package::{Build, Contents, Package};
 use crate::result::{AgentReport, RunError};
@@ -58,6 +58,7 @@ const FEATURES: &[Feature] = {
         Skill,
         PluginSkills,
         Settings,
+        Judge,
         Limits,
         Replay,
         Sandbox,
@@ -130,6 +131,10 @@ impl Agent for Pi {
             };
             *tool = known.ok_or_else(unknown)?[0].into();
         }
+        if brief.verdict_schema.is_some() {
+            brief.options.tools =
+                Some(["read", "grep", "find", "ls", VERDICT_TOOL].map(String::from).into());
+        }
         Ok(Box::new(PiSession {
             settings: Settings::read(&brief.options)?,
             brief,
@@ -183,6 +188,11 @@ impl Session for PiSession {
         match &options.tools {
             Some(tools) if tools.is_empty() => spawn.argv.push("--no-tools".into()),
             tools => valued.extend(tools.as_ref().map(|tools| ("tools", tools.join(",")))),
+        }
+        if let Some(schema) = &self.brief.verdict_schema {
+            files.push(File::new(format!("{HOME}/verdict.json"), schema.to_string()));
+            files.push(File::new(format!("{HOME}/judge.mjs"), include_str!("judge.mjs")));
+            valued.push(("extension", format!("{home}/judge.mjs")));
         }
         // Always as files: it reads a text that happens to name one as that file.
         for (flag, text) in [

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use crate::message::TokenUsage;
 
 /// A model API.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Dialect {
     /// Anthropic Messages.
@@ -118,6 +118,16 @@ impl Dialect {
             .filter(|_| usage["is_byok"] == true);
         let cost_usd = usage["cost"].as_f64().map(|cost| cost + passed_on.unwrap_or(0.0));
         Some(Used { tier, cost_usd, ..self.api().tokens(usage)? })
+    }
+
+    pub(super) fn stop_reason(self, reply: &Value) -> Option<&str> {
+        match self {
+            Self::Messages => reply["stop_reason"].as_str(),
+            Self::Responses => {
+                reply["incomplete_details"]["reason"].as_str().or(reply["status"].as_str())
+            }
+            Self::Chat => reply["choices"][0]["finish_reason"].as_str(),
+        }
     }
 
     /// A reply as the text of its stream. One that was given up stops short of its end.

@@ -87,7 +87,7 @@ impl Asked {
             scrubber.json(tool);
         }
         let mut conversation = call.route.dialect.api().conversation(&call.body);
-        conversation.iter_mut().for_each(|item| scrubber.in_place(item.text_mut()));
+        conversation.iter_mut().for_each(|item| _ = scrubber.in_place(item.text_mut()));
         Self { api: call.route.dialect, model: scrubber.text(call.model()), tools, conversation }
     }
 }

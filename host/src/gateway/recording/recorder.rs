@@ -86,8 +86,7 @@ impl Recorder {
         cost_usd: Option<f64>,
     ) {
         let Entry { asked: Asked { api, model, tools, mut conversation }, place } = entry;
-        let has_secret = self.scrubber.is_in(reply.to_string().as_bytes());
-        self.scrubber.json(&mut reply);
+        let has_secret = self.scrubber.json(&mut reply);
         let mut hasher = DefaultHasher::new();
         let so_far = conversation.iter().map(|item| {
             item.hash(&mut hasher);

@@ -1,6 +1,5 @@
 //! Which providers the usual variables name, and which of them a call goes to.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use hyper::StatusCode;
@@ -9,43 +8,16 @@ use serde_json::{Map, Value};
 use super::Unanswered;
 use super::provider::{Kind, Provider};
 use super::vertex::Vertex;
+use crate::ConfigError;
+use crate::environment::Variables;
 use crate::gateway::call::{Call, OPENROUTER_SCHEME, Route};
 use crate::gateway::reply::Answer;
 use crate::gateway::{Caller, Dialect};
 use crate::http::Network;
-use crate::{ConfigError, Environment, Secret};
 
 const BEDROCK: &str = "CLAUDE_CODE_USE_BEDROCK";
 const VERTEX: &str = "CLAUDE_CODE_USE_VERTEX";
 const GOOGLE_FILE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
-
-/// A run's own variables, and the host's behind them.
-pub(crate) struct Variables<'a> {
-    pub(crate) given: &'a BTreeMap<String, Secret>,
-    pub(crate) host: &'a Environment,
-}
-
-impl Variables<'_> {
-    /// A pasted value often ends in a line break.
-    pub(super) fn get(&self, name: &str) -> Option<&str> {
-        self.first_of(&[name]).map(|(_, value)| value)
-    }
-
-    /// The first of these that the run sets, or else the first that the host does.
-    fn first_of<'n>(&self, names: &[&'n str]) -> Option<(&'n str, &str)> {
-        let given = names.iter().map(|&name| (name, self.given.get(name).map(Secret::expose)));
-        let of_host = names.iter().map(|&name| (name, self.host.get(name)));
-        given
-            .chain(of_host)
-            .find_map(|(name, value)| Some((name, value?.trim())).filter(|it| !it.1.is_empty()))
-    }
-
-    fn is_on(&self, name: &str) -> bool {
-        self.get(name).is_some_and(|value| {
-            !["0", "false", "no", "off"].contains(&value.to_lowercase().as_str())
-        })
-    }
-}
 
 /// Whether a variable says where calls go. In the sandbox it would lead a program past the gateway.
 pub(crate) fn is_for_the_gateway_alone(name: &str) -> bool {

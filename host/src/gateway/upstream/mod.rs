@@ -16,7 +16,7 @@ use super::script::Script;
 use crate::result::RunError;
 use crate::text;
 pub(super) use find::Providers;
-pub(crate) use find::{Variables, credentials_file, is_for_the_gateway_alone};
+pub(crate) use find::{credentials_file, is_for_the_gateway_alone};
 pub(super) use provider::Provider;
 
 /// What a 400 says when the account is at fault, and not the request. The last two are LiteLLM's.

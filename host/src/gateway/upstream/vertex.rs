@@ -2,10 +2,11 @@
 
 use hyper::header::{HeaderMap, HeaderValue};
 
-use super::find::{Variables, credentials_file};
+use super::find::credentials_file;
 use super::google::Account;
 use super::provider::set_betas;
 use crate::ConfigError;
+use crate::environment::Variables;
 use crate::gateway::call::Call;
 
 /// How the betas begin that Claude Code itself sends to Vertex, or that LiteLLM passes to it.
