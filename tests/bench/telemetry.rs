@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use crate::median;
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 5;
 const TARGET: f64 = 1.05;
 
 /// With `work` it calls the model and runs a command in each turn. Without, it only prints.

@@ -225,3 +225,30 @@ async fn a_redactor_changes_all_that_is_told_and_nothing_of_what_it_means() {
     );
     project.assert_run_folder_lacks(CORE);
 }
+
+#[test]
+fn a_password_that_is_a_word_changes_no_status_rule_model_or_patch() {
+    let subject = Subject::new(
+        Agent::Claude,
+        &["echo import postgres > db.py; cat db.py", "touch dropped-postgres-k3y-12345"],
+    );
+    let host = [
+        ("DATABASE_URL", "postgres://me:postgres@db/x"),
+        ("AUTH_ROLE", "assistant"),
+        ("A_TOKEN", "k3y-12345"),
+    ];
+    let flags = ["--read-only", "--intercept=Bash(postgres-k3y) => No.", r"--redact-pattern=\d-\d"];
+    let finished = subject.run(&flags).envs(host).finish().expect(0);
+    let (result, said) = (subject.project.result(), finished.out());
+    assert!(
+        said.contains("[tool_output] import [REDACTED]")
+            && said.contains("No.")
+            && !said.contains("postgres"),
+        "{said}"
+    );
+    assert_eq!(
+        (result.workspace.unwrap().added, result.requested_model.as_deref()),
+        (vec!["db.py".into()], Some("claude-sonnet-4-6"))
+    );
+    assert!(subject.project.read("../out/changes.patch").contains("+import postgres"));
+}

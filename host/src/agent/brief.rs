@@ -11,6 +11,7 @@ use super::task::OnToolCall;
 use super::{
     Abilities, AgentOptions, Feature, Plugin, SettingSource, Skill, Task, ToolRule, refuse,
 };
+use crate::secret::Scrubber;
 use crate::withheld::Withheld;
 use crate::{ConfigError, text};
 
@@ -43,6 +44,7 @@ pub struct Brief {
     pub(super) on_tool_call: Option<OnToolCall>,
     pub(super) follow_ups: Option<BoxStream<'static, String>>,
     pub(crate) warnings: Vec<String>,
+    pub(crate) scrubber: Scrubber,
 }
 
 impl Brief {
@@ -62,6 +64,7 @@ impl Brief {
             on_tool_call: None,
             follow_ups: None,
             warnings: Vec::new(),
+            scrubber: Scrubber::new([]),
         }
     }
 

@@ -2,6 +2,7 @@
 //! its output.
 
 mod abilities;
+mod answers;
 mod brief;
 mod claude_code;
 mod cli;
@@ -27,6 +28,7 @@ use crate::result::{AgentReport, RunError, Spending};
 use crate::sandbox::layout::Layout;
 use crate::{ConfigError, Message, Price};
 pub use abilities::{Abilities, Feature, ModelAccess, table};
+pub(crate) use answers::Answers;
 pub use brief::Brief;
 pub use claude_code::ClaudeCode;
 pub use cli::Cli;
@@ -75,10 +77,13 @@ pub trait Agent: Send + Sync {
 
 /// One run of an agent: how to start it, and the state of its parser.
 ///
-/// All that it is given of the agent's output has been scrubbed of secrets.
+/// Apart from in [`overhear`](Self::overhear), the agent's output has been scrubbed of secrets.
 pub trait Session: Send {
     /// What to start. It is called once. An agent that needs the gateway always has a `model`.
     fn launch(&mut self, layout: &Layout, model: Option<&Endpoint>) -> Launch;
+
+    /// Sees each event before it is scrubbed, to answer the agent by. It must keep nothing of it for anyone else.
+    fn overhear(&mut self, _event: &Value) {}
 
     /// The messages for one line of JSON. An event that is not understood should pass through as a
     /// system message.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::args::{Format, JudgeArgs, ScoreArgs};
 use super::exit::{self, Failure, Outcome};
 use super::{output, settings, signals, summary};
-use crate::judge::{Judging, Judgment, Rubric};
+use crate::judge::{Judging, Judgment, Rubric, check_is_not_the_runs};
 use crate::telemetry::Score;
 use crate::{Environment, RunOptions, RunResult, Runner, text};
 
@@ -20,6 +20,7 @@ pub(super) async fn judge(
     let runner =
         runner.clone().with_defaults(settings::config(config.as_deref(), environment)?.options);
     options.telemetry.trace_metadata = settings::named("--trace-metadata", &metadata)?;
+    check_is_not_the_runs(&rubric, &RunResult::load(&run_dir)?)?;
     let rubric = Rubric::new(&text::read_file(&rubric, MAX_RUBRIC_BYTES)?, scores)?;
     let (mut judging, signals) =
         signals::guard(|| runner.judge(&run_dir, &rubric, &options), Judging::canceller)?;
@@ -72,13 +73,13 @@ pub(super) async fn score(
         value: value.trim().parse().unwrap_or(f64::NAN),
         comment: comment.clone(),
     };
+    let named = settings::named("a score", &scores)?;
+    if named.len() < scores.len() {
+        return Err(Failure::Refused("two scores have one name".into()));
+    }
     let mut options = RunOptions { env_files, ..RunOptions::default() };
     options.telemetry.telemetry_to = telemetry_to;
-    runner.post_scores_with(
-        &run,
-        settings::named("a score", &scores)?.into_iter().map(score).collect(),
-        options,
-    )?;
+    runner.post_scores_with(&run, named.into_iter().map(score).collect(), options)?;
     // Here that is the whole of the work.
     Ok(runner
         .shutdown()

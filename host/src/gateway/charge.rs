@@ -101,7 +101,10 @@ impl Sent {
             shared.unpriced(&self.model);
         }
         Charge {
-            model: text::one_line(&shared.plan.keys.all.text(replied.unwrap_or(&self.model)), 256),
+            model: text::one_line(
+                &shared.plan.keys.all.with(&[]).text(replied.unwrap_or(&self.model)),
+                256,
+            ),
             tokens: used.tokens,
             cost_usd,
             counted_usd: cost_usd.unwrap_or(if may_have_price {

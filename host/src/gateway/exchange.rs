@@ -231,7 +231,9 @@ impl Exchange {
             Some(&charge),
             fault.map(|said| ("provider".into(), said)),
         );
-        self.shared.record().named(&charge.model, &self.sent.model);
+        self.shared
+            .record()
+            .named(&charge.model, &self.shared.plan.keys.all.with(&[]).text(&self.sent.model));
         ticket.charge(&charge, fault.is_none());
         charge.cost_usd
     }

@@ -146,9 +146,14 @@ impl Gateway {
         shared.exchanges.wait().await;
     }
 
-    /// The name under which this model was asked for.
-    pub(crate) fn asked_as(&self, model: &str) -> Option<String> {
-        self.shared.record().asked_as.get(model).cloned()
+    /// The user's name for the model if that was answered, or else the name by which this one was asked for.
+    pub(crate) fn asked_as(
+        &self,
+        chosen: Option<&String>,
+        answered: Option<&String>,
+    ) -> Option<String> {
+        let names = &self.shared.record().asked_as;
+        names.values().find(|&name| Some(name) == chosen).or_else(|| names.get(answered?)).cloned()
     }
 
     /// Whole once it is closed.

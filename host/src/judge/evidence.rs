@@ -7,14 +7,17 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use crate::message::MessageKind;
 use crate::run_folder::MESSAGES;
 use crate::secret::Scrubber;
-use crate::{ConfigError, Message, RunResult, text};
+use crate::{ConfigError, RunResult, text};
 
 /// No entry is cut shorter than this. Whole ones are left out instead.
 const MIN_ENTRY_BYTES: usize = 1000;
+
+/// Room for the lines that begin the evidence, or for those that tell of a gap and end it.
+const FRAME_BYTES: usize = 60;
 
 /// How the evidence was made to fit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +31,29 @@ pub struct Shortening {
     pub cut_entries: usize,
     /// The entries that were left out, from the middle of the transcript.
     pub dropped_entries: usize,
+}
+
+/// What a judge needs of a message. Nothing in it is nested, so no depth of an agent's can make it unreadable.
+#[derive(Deserialize)]
+struct Told {
+    #[serde(rename = "type")]
+    kind: String,
+    text: Option<String>,
+    thinking: Option<String>,
+    #[serde(default)]
+    tool_calls: Vec<Call>,
+    tool_use_id: Option<String>,
+    content: Option<String>,
+    is_error: Option<bool>,
+    subtype: Option<String>,
+    parent_tool_use_id: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Call {
+    id: String,
+    name: String,
+    input: Box<RawValue>,
 }
 
 struct Entry {
@@ -75,21 +101,21 @@ pub(super) fn gather(
     limit: usize,
     scrubber: &Scrubber,
 ) -> Result<(String, Option<Shortening>), ConfigError> {
-    let (mut out, mut shortening) = ("Judge this run.\n\n".to_owned(), Shortening::default());
-    for (tag, text) in [("task", task), ("outcome", outcome(run))] {
-        let entry = Entry::new(tag, String::new(), text, scrubber);
-        shortening.original_bytes += entry.text.len().saturating_sub(limit / 4);
-        entry.write(limit / 4, &mut out, &mut shortening);
-    }
-    out += "<transcript>\n";
     let (path, mut sizes) = (folder.join(MESSAGES), Vec::new());
     let unreadable =
         |error: io::Error| ConfigError::File { path: path.clone(), reason: error.to_string() };
     each_entry(&path, scrubber, |entry| sizes.push(entry.size())).map_err(unreadable)?;
-    shortening.original_bytes += out.len() + total(&sizes, usize::MAX);
+    let opening = [("task", task), ("outcome", outcome(run))]
+        .map(|(tag, text)| Entry::new(tag, String::new(), text, scrubber));
+    let original_bytes =
+        total(&opening.each_ref().map(Entry::size), usize::MAX) + total(&sizes, usize::MAX);
 
-    // Less room for the lines that end it and that tell of a gap.
-    let (longest, gap) = fit(&sizes, limit.saturating_sub(out.len() + 100));
+    let (mut out, mut shortening) =
+        ("Judge this run.\n\n".to_owned(), Shortening { original_bytes, ..Shortening::default() });
+    let share = if original_bytes + 2 * FRAME_BYTES <= limit { limit } else { limit / 4 };
+    opening.iter().for_each(|entry| entry.write(share, &mut out, &mut shortening));
+    out += "<transcript>\n";
+    let (longest, gap) = fit(&sizes, limit.saturating_sub(out.len() + FRAME_BYTES));
     let mut index = 0;
     let write = |entry: Entry| {
         if !gap.contains(&index) {
@@ -138,6 +164,19 @@ fn outcome(run: &RunResult) -> String {
     let changes = changes
         .filter(|it| !it.1.is_empty())
         .map(|(verb, paths)| format!("files {verb}: {}", Value::from(paths.clone())));
+    let refused = run.workspace.iter().flat_map(|it| &it.refused);
+    let refused = refused.map(|it| {
+        format!(
+            "its change to {:?} was not kept, and is not among the files: {}",
+            it.path, it.reason
+        )
+    });
+    let secret = run
+        .workspace
+        .iter()
+        .flat_map(|it| &it.with_secrets)
+        .map(|path| format!("{path:?} holds a secret, and is withheld from you"));
+    let changes = changes.chain(refused).chain(secret);
     let lines = [format!("status: {}", run.status)]
         .into_iter()
         .chain(run.error.iter().map(|error| format!("error: {error}")));
@@ -159,8 +198,17 @@ fn each_entry(path: &Path, scrubber: &Scrubber, mut take: impl FnMut(Entry)) -> 
         if line.is_empty() {
             continue;
         }
-        let Message { kind, parent_tool_use_id, .. } =
-            serde_json::from_str(line).map_err(|error| at_line(&error))?;
+        let Told {
+            kind,
+            text,
+            thinking,
+            tool_calls,
+            tool_use_id,
+            content,
+            is_error,
+            subtype,
+            parent_tool_use_id,
+        } = serde_json::from_str(line).map_err(|error| at_line(&error))?;
         // Numbers in place of ids, which differ from run to run.
         let mut number = |id: String| {
             let next = calls.len() + 1;
@@ -172,33 +220,32 @@ fn each_entry(path: &Path, scrubber: &Scrubber, mut take: impl FnMut(Entry)) -> 
         let mut add = |tag, attributes: String, text: String| {
             take(Entry::new(tag, attributes + &by, text, scrubber))
         };
-        match kind {
-            MessageKind::Generation { text, thinking, tool_calls, .. } => {
-                for (tag, text) in [("thinking", thinking), ("reply", text)]
-                    .into_iter()
-                    .filter(|it| !it.1.is_empty())
-                {
-                    add(tag, String::new(), text);
+        match (kind.as_str(), subtype) {
+            ("generation", _) => {
+                for (tag, text) in [("thinking", thinking), ("reply", text)] {
+                    text.into_iter()
+                        .filter(|it| !it.is_empty())
+                        .for_each(|text| add(tag, String::new(), text));
                 }
-                for mut call in tool_calls {
-                    scrubber.json(&mut call.input);
+                for Call { id, name, input } in tool_calls {
                     add(
                         "tool_call",
-                        format!(" call=\"{}\"", number(call.id)),
-                        format!("{} {}", call.name, call.input),
+                        format!(" call=\"{}\"", number(id)),
+                        format!("{name} {input}"),
                     );
                 }
             }
-            MessageKind::ToolResult { tool_use_id, content, is_error } => {
+            ("tool_result", _) => {
+                let tag = if is_error == Some(true) { "tool_error" } else { "tool_result" };
                 add(
-                    if is_error { "tool_error" } else { "tool_result" },
-                    format!(" call=\"{}\"", number(tool_use_id)),
-                    content,
+                    tag,
+                    format!(" call=\"{}\"", number(tool_use_id.unwrap_or_default())),
+                    content.unwrap_or_default(),
                 );
             }
-            MessageKind::System { subtype, text: Some(text) } if subtype != "api_retry" => {
-                add("event", String::new(), format!("{subtype}: {text}"))
-            }
+            ("system", Some(subtype)) if subtype != "api_retry" => text
+                .into_iter()
+                .for_each(|text| add("event", String::new(), format!("{subtype}: {text}"))),
             _ => {}
         }
     }

@@ -24,6 +24,8 @@ use crate::{
 pub use evidence::Shortening;
 pub use options::JudgeOptions;
 use options::refuse;
+use produced::Produced;
+pub(crate) use produced::check_is_not_the_runs;
 pub use rubric::{Rubric, ScoreField};
 
 /// Above the longest prompt, with its follow-ups.
@@ -113,6 +115,10 @@ impl Runner {
                 "it ended as infrastructure, which says nothing of the agent: run it again",
             ));
         }
+        [&asked.gateway.script, &asked.gateway.replay]
+            .into_iter()
+            .flatten()
+            .try_for_each(|file| check_is_not_the_runs(file, &judged))?;
         let agent = asked.agent.as_deref().map(|name| self.agent(name)).transpose()?;
         let mut options = asked.for_run(self, &judged, agent)?;
         options.out.get_or_insert_with(|| folder.join(JUDGES).join(RunResult::begin().run_id));
@@ -129,10 +135,12 @@ impl Runner {
             options.telemetry.redact == Some(true),
         );
         let system = |has_files| scrubber.with(&[]).text(&rubric.system_prompt(has_files));
+        let mut warnings = Vec::new();
         let run = match agent {
             Some(agent) => {
-                let (workspace, exhibit) =
+                let Produced { workspace, exhibit, warnings: of_files } =
                     produced::find(folder, &judged, asked.workspace.clone())?;
+                warnings.extend(of_files.iter().map(|it| scrubber.text(it)));
                 options.agent.system_prompt = Some(system(workspace != Workspace::None));
                 (options.workspace, options.exhibit) = (Some(workspace), Some(exhibit));
                 runner.run(
@@ -162,7 +170,7 @@ impl Runner {
                 )?
             }
         };
-        Ok(Judging { run, rubric: rubric.clone(), judged, shortened, outlet, is_veiled })
+        Ok(Judging { run, rubric: rubric.clone(), judged, shortened, outlet, is_veiled, warnings })
     }
 }
 
@@ -175,6 +183,7 @@ pub struct Judging {
     shortened: Option<Shortening>,
     outlet: Option<Outlet>,
     is_veiled: bool,
+    warnings: Vec<String>,
 }
 
 impl Judging {
@@ -190,8 +199,9 @@ impl Judging {
 
     /// Waits for the end, checks the verdict and saves it. With telemetry, its scores are queued for the run's trace.
     pub async fn finish(self) -> Judgment {
-        let Self { run, rubric, judged, shortened, outlet, is_veiled } = self;
+        let Self { run, rubric, judged, shortened, outlet, is_veiled, warnings } = self;
         let mut judge = run.finish().await;
+        judge.warnings.extend(warnings);
         let answer = judge.report.structured_output.as_ref();
         let checked = match (&judge.error, answer) {
             (Some(error), _) => Err(JudgeError::Unfinished(error.message.clone())),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use crate::agent::{Agent, Dialect, ModelAccess};
+use crate::agent::{Agent, Dialect, Feature, ModelAccess};
 use crate::gateway::OPENROUTER_SCHEME;
 use crate::sandbox::SandboxOptions;
 use crate::telemetry::TelemetryOptions;
@@ -96,6 +96,12 @@ impl JudgeOptions {
                     "only a judge with --agent takes it",
                 ));
             }
+            Some(agent) if !agent.abilities().has(Feature::Judge) => {
+                return Err(refuse(
+                    "--agent",
+                    format!("{} cannot judge; `cofferdam agents` shows which can", agent.name()),
+                ));
+            }
             Some(_) if self.api.is_some() => return Err(refuse("--api", "an agent has its own")),
             _ => {}
         }
@@ -134,6 +140,11 @@ impl JudgeOptions {
                 options.agent.agent_settings.clone_from(&defaults.agent.agent_settings);
             }
         }
+        options.telemetry.redact = self
+            .telemetry
+            .redact
+            .or(run.trace_is_redacted.then_some(true))
+            .or(options.telemetry.redact);
         options.telemetry.trace_name = self.telemetry.trace_name.clone().or(Some("judge".into()));
         options.telemetry.trace_session.get_or_insert_with(|| run.run_id.clone());
         options.telemetry.trace_metadata.insert("judged_run_id".into(), run.run_id.clone());

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::Verdict;
 use super::options::refuse;
+use crate::secret::is_sensitive_key;
 use crate::{ConfigError, text};
 
 const REASONING: &str = "reasoning";
@@ -33,6 +34,8 @@ impl ScoreField {
             Err("its name has 1 to 64 letters, digits, _, - and .")
         } else if name == REASONING {
             Err("the name reasoning is taken by the judge's own")
+        } else if is_sensitive_key(name) && max > 999.0 {
+            Err("a number over 999 under that name would be redacted")
         } else if !(min.is_finite() && max.is_finite() && min < max) {
             Err("its lowest value must be below its highest")
         } else {
@@ -120,7 +123,9 @@ impl Rubric {
 
     /// Nothing is clamped or filled in.
     pub(super) fn check(&self, answer: &Value) -> Result<Verdict, String> {
-        let fields = answer.as_object().ok_or("the judge's answer is not one object")?;
+        let fields = answer
+            .as_object()
+            .ok_or("the judge's answer is not one object: it may have given two that differ")?;
         let score = |ScoreField { name, min, max }: &ScoreField| match fields
             .get(name)
             .map(|it| (it.as_f64(), it))

@@ -55,7 +55,10 @@ pub struct RunResult {
     pub trace_id: Option<String>,
     /// The run's own span in that trace.
     pub span_id: Option<String>,
-    /// The name under which the model that answered was asked for, such as a proxy's alias.
+    /// Whether its spans were blanked, as its judges' then are.
+    #[serde(default)]
+    pub trace_is_redacted: bool,
+    /// The name by which the run's model was asked for, such as a proxy's alias.
     pub requested_model: Option<String>,
     /// What the agent said of itself.
     #[serde(flatten)]
@@ -96,6 +99,7 @@ impl RunResult {
             message_count: 0,
             trace_id: None,
             span_id: None,
+            trace_is_redacted: false,
             requested_model: None,
             report: AgentReport::default(),
             spending: Spending::default(),
@@ -137,6 +141,7 @@ impl RunResult {
                 .iter_mut()
                 .chain(&mut report.modified)
                 .chain(&mut report.deleted)
+                .chain(&mut report.with_secrets)
                 .chain(skipped)
         });
         let hosts =
@@ -146,7 +151,6 @@ impl RunResult {
             .chain(&mut self.warnings)
             .chain(paths)
             .chain(hosts)
-            .chain(&mut self.requested_model)
             .chain(&mut self.gateway.unpriced_models)
     }
 }

@@ -17,6 +17,9 @@ pub struct WorkspaceReport {
     pub modified: Vec<String>,
     /// Removed files and links, outside any git directory.
     pub deleted: Vec<String>,
+    /// Of the files that were written back, those that hold a secret which the run was given.
+    #[serde(default)]
+    pub with_secrets: Vec<String>,
     /// Whether commits or refs were written back.
     pub history_updated: bool,
     /// What was not copied in.

@@ -14,9 +14,9 @@ use tokio_util::sync::CancellationToken;
 use super::verdict;
 use super::work::{Pipes, Pulse, Work};
 use crate::Message;
-use crate::agent::{Endpoint, Launch, Session};
+use crate::agent::{Answers, Endpoint, Launch, Session};
 use crate::gateway::{Direct, Question, Reply};
-use crate::message::MessageKind;
+use crate::message::{MessageKind, ToolCall};
 use crate::result::{AgentReport, ErrorKind, RunError};
 use crate::sandbox::layout::Layout;
 
@@ -69,15 +69,12 @@ impl Session for Asked {
         else {
             return Vec::new();
         };
-        let mut answers: Vec<_> = tool_calls
-            .iter()
-            .filter(|it| it.name == self.tool)
-            .map(|it| it.input.clone())
-            .collect();
-        answers.dedup();
-        // Answers that differ stay a list, which no schema of ours accepts.
-        self.report.structured_output =
-            if answers.len() > 1 { Some(answers.into()) } else { answers.pop() };
+        let taken = |call: &ToolCall| MessageKind::ToolResult {
+            tool_use_id: call.id.clone(),
+            content: String::new(),
+            is_error: false,
+        };
+        let results: Vec<_> = tool_calls.iter().map(taken).collect();
         (self.report.output, self.report.resolved_model) = (Some(text.clone()), model.clone());
         let kind = MessageKind::Generation {
             id,
@@ -88,7 +85,15 @@ impl Session for Asked {
             usage: None,
             stop_reason,
         };
-        vec![Message { kind, parent_tool_use_id: None, raw }]
+        let messages: Vec<_> = [kind]
+            .into_iter()
+            .chain(results)
+            .map(|kind| Message { kind, parent_tool_use_id: None, raw: raw.clone() })
+            .collect();
+        let mut answers = Answers::default();
+        answers.observe(self.tool, &messages);
+        self.report.structured_output = answers.get();
+        messages
     }
 
     fn verdict(&self) -> Option<Result<(), RunError>> {

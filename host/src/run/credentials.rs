@@ -1,7 +1,6 @@
 //! Sorts a run's secrets: model keys go to the gateway, and the rest to the one process.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use futures_util::stream::{self, StreamExt};
 
@@ -11,11 +10,11 @@ use crate::agent::Launch;
 use crate::environment::Variables;
 use crate::gateway::is_for_the_gateway_alone;
 use crate::secret::{
-    Keys, MODEL_KEY_VARIABLES, Scrubber, is_distinctive, is_sensitive_name, looks_random,
-    random_hex, url_password,
+    Keys, MODEL_KEY_VARIABLES, Scrubber, in_variable, is_distinctive, is_word, looks_random,
+    random_hex,
 };
 use crate::telemetry::{self, Destination};
-use crate::{ConfigError, Environment, Secret};
+use crate::{ConfigError, Environment, Redactor, Secret};
 
 /// A shorter value would be found in ordinary text.
 const MIN_SECRET_CHARS: usize = 8;
@@ -40,32 +39,37 @@ impl Credentials {
             MODEL_KEY_VARIABLES.iter().flat_map(in_both).flatten().map(str::trim).collect();
         let distinctive = || keys.iter().copied().filter(|key| is_distinctive(key));
 
-        let variables = || {
-            given
-                .iter()
-                .map(|(name, value)| (name.as_str(), value.expose()))
-                .chain(environment.variables())
-        };
-        // Such a variable often says only where its secret is.
-        let is_path = |value: &str| value.starts_with('/') && Path::new(value).exists();
-        let named = variables()
-            .filter(|&(name, value)| is_sensitive_name(name) && !is_path(value))
-            .map(|it| it.1.trim());
+        let of_given = given.iter().flat_map(|(name, value)| in_variable(name, value.expose()));
         let filed = from_files
             .iter()
             .map(|it| it.expose().trim())
             .filter(|value| looks_random(value) && !value.starts_with('/'));
-        let in_urls = variables().filter_map(|it| url_password(it.1));
+        let passed: Vec<_> = of_given.chain(filed.map(String::from)).collect();
+        let ambient: Vec<_> =
+            environment.variables().flat_map(|(name, value)| in_variable(name, value)).collect();
         let of_telemetry =
             telemetry::secrets(&Variables { given: &given, host: environment }, destinations);
-        let others =
-            named.chain(filed).chain(in_urls).chain(of_telemetry.iter().map(Secret::expose));
+
+        let others = passed
+            .iter()
+            .chain(&ambient)
+            .map(String::as_str)
+            .chain(of_telemetry.iter().map(Secret::expose));
         let long_enough =
             keys.iter().copied().chain(others).filter(|secret| secret.len() >= MIN_SECRET_CHARS);
+        let (words, rest): (Vec<_>, Vec<_>) = long_enough.partition(|secret| is_word(secret));
+        let redactors: Vec<_> =
+            Redactor::of_words(words).into_iter().chain(options.redactors.clone()).collect();
         let keys = Keys {
             any: Scrubber::new(keys.iter().copied()),
             distinctive: Scrubber::new(distinctive()),
-            all: Scrubber::new(long_enough.chain(distinctive())).with(&options.redactors),
+            passed: Scrubber::new(
+                passed
+                    .iter()
+                    .map(String::as_str)
+                    .filter(|it| it.len() >= MIN_SECRET_CHARS && !is_word(it)),
+            ),
+            all: Scrubber::new(rest.into_iter().chain(distinctive())).with(&redactors),
         };
         Ok(Self {
             placeholder: format!("cofferdam-placeholder-{}", random_hex::<16>()),

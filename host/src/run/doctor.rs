@@ -48,9 +48,11 @@ impl Runner {
                 .extend(plan.try_upstream().await.into_iter().map(|it| Check::of("model", it))),
             Err(error) => checks.push(Check::fault("model", error)),
         }
-        let outlet = self
-            .telemetry
-            .open(&request.options.telemetry, &request.credentials.variables(environment));
+        let outlet = self.telemetry.open(
+            &request.options.telemetry,
+            &request.credentials.variables(environment),
+            &request.credentials.keys.all,
+        );
         checks.extend(outlet.err().map(|error| Check::fault("telemetry", error)));
         checks
             .iter_mut()

@@ -11,8 +11,9 @@ use crate::sandbox::Sandbox;
 use crate::text;
 
 /// `$1` is how many folders to take off each path of the patch on stdin. Git is kept from a repository
-/// above the copy, whose paths would be other ones.
-const SCRIPT: &str = r#"exec 2>&1; { [ -z "$1" ] || GIT_DIR=/nonexistent git apply --whitespace=nowarn "-p$1"; } && chmod -R a-w ."#;
+/// above the copy, whose paths would be other ones. Codex would take orders from skills under their usual name.
+const SCRIPT: &str = r#"exec 2>&1; { [ -z "$1" ] || GIT_DIR=/nonexistent git apply --whitespace=nowarn "-p$1" ; } || exit
+for skills in .agents/skills .codex/skills; do [ ! -e $skills ] || mv $skills $skills.off || exit; done; chmod -R a-w ."#;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Exhibit {

@@ -58,7 +58,11 @@ impl Job {
         let begin = |outlet| {
             Trace::begin(outlet, subject, options, (&variables, folder.scrubber()), &mut result)
         };
-        let trace = runner.telemetry.open(options, &variables)?.map(begin).unwrap_or_default();
+        let trace = runner
+            .telemetry
+            .open(options, &variables, folder.scrubber())?
+            .map(begin)
+            .unwrap_or_default();
         let gateway = Gateway::new(plan, context, folder.clone(), trace.clone());
         Ok(Self {
             context: context.clone(),
@@ -105,8 +109,10 @@ impl Job {
         if let Err(error) = work.conclude(&mut self.result) {
             self.result.fail(error);
         }
-        self.result.requested_model =
-            self.result.report.resolved_model.as_ref().and_then(|it| self.gateway.asked_as(it));
+        self.result.requested_model = self.gateway.asked_as(
+            self.request.options.agent.model.as_ref(),
+            self.result.report.resolved_model.as_ref(),
+        );
         self.close()
     }
 
@@ -158,8 +164,9 @@ impl Job {
         // Before the write-back, which could put a link on the way to its file.
         self.save_recording().await;
         let read_only = self.request.options.read_only == Some(true);
-        let settling =
-            OptionFuture::from(fetched.map(|it| it.settle(read_only, self.folder.clone())));
+        let settling = OptionFuture::from(fetched.map(|it| {
+            it.settle(read_only, self.folder.clone(), self.request.credentials.keys.passed.clone())
+        }));
         let (ended, settled) = if self.request.spec.cleanup() == Cleanup::OnSuccess {
             // Work that could not be written back is most worth keeping.
             let settled = settling.await;

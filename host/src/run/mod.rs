@@ -166,11 +166,16 @@ impl Runner {
         assignment: Assignment,
         question: Option<Question>,
     ) -> Result<Run, ConfigError> {
+        let is_judge = question.is_some() || request.options.exhibit.is_some();
         let job = Job::new(
             self,
             request,
             plan,
-            &Subject { agent: Some(&assignment.name), prompt: &assignment.prompts.text() },
+            &Subject {
+                agent: Some(&assignment.name),
+                prompt: &assignment.prompts.text(),
+                is_judge,
+            },
             question,
         )?;
         job.folder().claim()?;
@@ -200,8 +205,13 @@ impl Runner {
         let request = self.request(None, options)?;
         let keeps_logs = request.options.out.is_some();
         let plan = request.plan(&self.context.environment, None)?;
-        let job =
-            Job::new(self, request, plan, &Subject { agent: None, prompt: &argv.join(" ") }, None)?;
+        let job = Job::new(
+            self,
+            request,
+            plan,
+            &Subject { agent: None, prompt: &argv.join(" "), is_judge: false },
+            None,
+        )?;
         if keeps_logs {
             job.folder().claim()?;
         }

@@ -1,7 +1,7 @@
 //! An agent's stdout, redacted once: into the bytes of its log, and into messages.
 //!
-//! Secrets go before the agent's parser sees anything. The user's redactors come after it, so that no
-//! pattern can change what a run means.
+//! Secrets go before the agent's parser sees anything. The user's redactors, and secrets that are mere
+//! words, come after it, so that they cannot change what a run means.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -105,7 +105,8 @@ impl Reader {
         session: &mut dyn Session,
         read: &mut Read,
     ) -> Option<Arc<Value>> {
-        let mut has_changed = self.secrets.json(&mut event) | blank_sensitive(&mut event);
+        session.overhear(&event);
+        let mut has_changed = blank_sensitive(&mut event) | self.secrets.json(&mut event);
         let mut event = Arc::new(event);
         let mut messages = session.parse(event.clone());
         if let Some(redactors) = &self.redactors {

@@ -121,6 +121,7 @@ impl Request {
             .iter_mut()
             .for_each(|(_, guarded)| guarded.settings.extend(brief.steering_files()));
         (brief.timeout, brief.budget_usd) = (options.time_limit(), options.gateway.budget_usd());
+        brief.scrubber = self.credentials.keys.all.clone();
         brief.is_bound = self.workspace.is_some() && self.copy.is_none();
         self.spec.warnings.append(&mut brief.warnings);
         let sent = prompts.clone();

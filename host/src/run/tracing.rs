@@ -86,9 +86,11 @@ impl Runner {
     ) -> Result<(Scrubber, Option<Outlet>), ConfigError> {
         let credentials =
             Credentials::gather(&self.context.environment, options, &self.telemetry.destinations)?;
-        let outlet = self
-            .telemetry
-            .open(&options.telemetry, &credentials.variables(&self.context.environment))?;
+        let outlet = self.telemetry.open(
+            &options.telemetry,
+            &credentials.variables(&self.context.environment),
+            &credentials.keys.all,
+        )?;
         Ok((credentials.keys.all, outlet))
     }
 }

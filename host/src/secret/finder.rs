@@ -1,4 +1,4 @@
-//! Finds secrets in bytes: as they are, with any of their characters escaped for JSON or a URL, or
+//! Finds secrets in bytes: as they are, with any of their characters escaped for JSON, a URL, a shell or a page, or
 //! inside base64. One automaton finds where a secret may start, and the rest is compared there.
 
 use std::collections::BTreeMap;
@@ -119,13 +119,17 @@ fn forms(secret: &str) -> Vec<Form> {
     let lines = secret.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE_BYTES);
     let mut forms: Vec<_> = lines.chain([secret]).map(|text| Form::Escaped(text.into())).collect();
     // Its own characters could be taken for escapes.
-    if secret.contains(['\\', '%']) {
+    if secret.contains(['\\', '%', '&', '\'']) {
         let once = json_escaped(secret);
         forms.extend([secret.into(), json_escaped(&once), once].map(Form::Exact));
     }
     // For each place in a longer text, the groups that hold nothing but the secret.
-    for skipped in (0..3).filter(|_| secret.len() >= MIN_ENCODED_BYTES) {
-        let bytes = &secret.as_bytes()[skipped..];
+    let texts = [secret.to_owned(), json_escaped(secret)];
+    for bytes in texts
+        .iter()
+        .filter(|_| secret.len() >= MIN_ENCODED_BYTES)
+        .flat_map(|text| [0, 1, 2].map(|skipped| &text.as_bytes()[skipped..]))
+    {
         forms.extend(
             [STANDARD, URL_SAFE]
                 .map(|code| Form::Wrapped(code.encode(&bytes[..bytes.len() / 3 * 3]))),
@@ -186,7 +190,7 @@ impl Form {
 
 fn character_fit(bytes: &[u8], character: char, is_end: bool) -> Fit {
     match bytes.first() {
-        Some(b'\\' | b'%' | b'+') => first_fit(bytes, &spellings(character), is_end),
+        Some(b'\\' | b'%' | b'+' | b'&' | b'\'') => first_fit(bytes, &spellings(character), is_end),
         _ => first_fit(bytes, &[character.encode_utf8(&mut [0; 4])], is_end),
     }
 }
@@ -199,7 +203,7 @@ fn first_fit(bytes: &[u8], texts: &[impl AsRef<str>], is_end: bool) -> Fit {
     texts.iter().find_map(|text| fit(text.as_ref().as_bytes())).unwrap_or(Fit::No)
 }
 
-/// The longest first. JSON is escaped up to twice, as when a tool printed it and an agent quoted that.
+/// The longest first. Each may be escaped again, as when a tool printed it and an agent quoted that in JSON.
 fn spellings(character: char) -> Vec<String> {
     let plain = character.to_string();
     if character.is_ascii_alphanumeric() || "-_.".contains(character) {
@@ -207,14 +211,25 @@ fn spellings(character: char) -> Vec<String> {
     }
     let url: String = plain.bytes().map(|byte| format!("%{byte:02x}")).collect();
     let unicode: String = plain.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect();
-    let short = if character == '/' { "\\/".into() } else { json_escaped(&plain) };
-    let json = [unicode.to_uppercase().replace('U', "u"), unicode, short];
-    let mut all: Vec<_> = json.iter().map(|once| json_escaped(once)).collect();
-    all.extend(
-        json.into_iter()
-            .chain([url.to_uppercase(), url, plain])
-            .chain((character == ' ').then(|| "+".into())),
-    );
+    let quoted: &[&str] = match character {
+        '\'' => &[r"'\''", r#"'"'"'"#, "&#39;", "&#x27;", "&apos;"],
+        '"' => &["&quot;", "&#34;"],
+        '&' => &["&amp;"],
+        '<' => &["&lt;"],
+        '>' => &["&gt;"],
+        ' ' => &["+"],
+        _ => &[],
+    };
+    let short = if character.is_ascii_graphic() || character == ' ' {
+        format!("\\{character}")
+    } else {
+        json_escaped(&plain)
+    };
+    let once =
+        [unicode.to_uppercase().replace('U', "u"), unicode, short, url.to_uppercase(), url, plain];
+    let once = once.into_iter().chain(quoted.iter().map(ToString::to_string));
+    let mut all: Vec<_> = once.flat_map(|text| [json_escaped(&text), text]).collect();
+    all.dedup();
     all.sort_by_key(|text| std::cmp::Reverse(text.len()));
     all
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use regex::Regex;
 
-use super::MARK;
+use super::{MARK, Scrubber};
 
 /// Takes text out of all that a run tells, after the secrets that Cofferdam knows. As text it is a
 /// regular expression, whose matches become `[REDACTED]`.
@@ -16,6 +16,7 @@ pub struct Redactor(Kind);
 
 #[derive(Clone)]
 enum Kind {
+    Words(Scrubber),
     Pattern(Regex),
     Function(Arc<dyn Fn(&str) -> String + Send + Sync>),
 }
@@ -26,9 +27,16 @@ impl Redactor {
         Self(Kind::Function(Arc::new(function)))
     }
 
+    /// For secrets that are also words, which must change neither what an event means nor the agent's work.
+    pub(crate) fn of_words<'a>(words: impl IntoIterator<Item = &'a str>) -> Option<Self> {
+        Some(Scrubber::new(words)).filter(|it| !it.is_empty()).map(|it| Self(Kind::Words(it)))
+    }
+
     /// The new text, if it differs.
     pub(super) fn apply(&self, text: &str) -> Option<String> {
         let redacted = match &self.0 {
+            Kind::Words(words) if words.is_in(text.as_bytes()) => Cow::Owned(words.text(text)),
+            Kind::Words(_) => return None,
             Kind::Pattern(pattern) => pattern.replace_all(text, MARK),
             Kind::Function(function) => Cow::Owned(function(text)),
         };

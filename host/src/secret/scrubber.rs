@@ -33,6 +33,10 @@ impl Scrubber {
         (!self.redactors.is_empty()).then(|| Self::new([]).with(&self.redactors))
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.finder.is_empty() && self.redactors.is_empty()
+    }
+
     /// Whether a secret is in it.
     pub(crate) fn is_in(&self, bytes: &[u8]) -> bool {
         matches!(self.finder.next(bytes, 0, true), Found::Secret(_))
@@ -200,7 +204,7 @@ impl<W: Write> Scrubbed<W> {
 
 impl<W: Write> Write for Scrubbed<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.scrubber.finder.is_empty() && self.scrubber.redactors.is_empty() {
+        if self.scrubber.is_empty() {
             return self.inner.write(bytes);
         }
         self.held.extend_from_slice(bytes);
@@ -261,6 +265,20 @@ mod tests {
                     "{spelled}"
                 )
             });
+        }
+    }
+
+    #[test]
+    fn a_secret_is_found_as_shells_and_pages_quote_it() {
+        let scrubber = Scrubber::new(["Xk9$m'Q&2"]);
+        for spelled in [
+            r"Xk9\$m'Q&2",
+            r"Xk9$m'\''Q&2",
+            r"Xk9\\$m\\'Q\\&2",
+            "Xk9$m&#x27;Q&amp;2",
+            r#"Xk9$m'"'"'Q&2"#,
+        ] {
+            assert_eq!(in_pieces(&scrubber, spelled, 1), MARK, "{spelled}");
         }
     }
 

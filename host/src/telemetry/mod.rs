@@ -12,12 +12,14 @@ mod trace;
 mod transport;
 mod tree;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::future::join_all;
 
 use crate::environment::Variables;
 use crate::http::Network;
+use crate::secret::Scrubber;
 use crate::{ConfigError, RunResult};
 pub(crate) use destination::secrets;
 pub use destination::{Destination, Experiment, Product};
@@ -55,6 +57,7 @@ impl Telemetry {
         &self,
         options: &TelemetryOptions,
         variables: &Variables<'_>,
+        scrubber: &Scrubber,
     ) -> Result<Option<Outlet>, ConfigError> {
         if !options
             .telemetry
@@ -64,6 +67,8 @@ impl Telemetry {
         }
         let (network, resource) =
             (Network::from_environment(variables.host), options.resource(variables));
+        let resource: BTreeMap<_, _> =
+            resource.into_iter().map(|(name, value)| (name, scrubber.text(&value))).collect();
         let mut links = self.links();
         let link = |target| {
             let settings =

@@ -24,6 +24,8 @@ pub(crate) struct Subject<'a> {
     /// `None` for a command.
     pub(crate) agent: Option<&'a str>,
     pub(crate) prompt: &'a str,
+    /// A judge never joins another trace, whose cost it would add to.
+    pub(crate) is_judge: bool,
 }
 
 /// Without telemetry it does nothing.
@@ -63,7 +65,7 @@ impl Trace {
         (variables, scrubber): (&Variables<'_>, &Scrubber),
         result: &mut RunResult,
     ) -> Self {
-        let given = variables.get("TRACEPARENT").map(parent);
+        let given = variables.get("TRACEPARENT").filter(|_| !subject.is_judge).map(parent);
         if given == Some(None) {
             result
                 .warnings
@@ -74,6 +76,8 @@ impl Trace {
         let (ids, now, veil) =
             ((root_of(own), parent), SystemTime::now(), Veil(options.redact == Some(true)));
         (result.trace_id, result.span_id) = (Some(id.to_string()), Some(ids.0.to_string()));
+
+        result.trace_is_redacted = veil.0;
 
         let mut root = match subject.agent {
             Some(agent) => Span::of(Operation::Agent, agent, ids, now..now),
@@ -168,7 +172,13 @@ impl Trace {
         self.with(|Open { root, tree, veil, .. }| {
             root.time.end = SystemTime::now();
             tree.end(root.time.end);
-            result.report.output.iter().for_each(|output| root.output(None, veil.show(output)));
+            let output = result
+                .report
+                .structured_output
+                .as_ref()
+                .map(ToString::to_string)
+                .or(result.report.output.clone());
+            output.iter().for_each(|output| root.output(None, veil.show(output)));
             result.error.iter().for_each(|error| root.fail(word(error), veil.show(&error.message)));
             root.maybe(
                 "gen_ai.conversation.id",

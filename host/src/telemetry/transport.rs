@@ -219,6 +219,11 @@ async fn send(request: RequestBuilder) -> Result<(StatusCode, Bytes), Loss> {
 
 fn accepted((status, body): (StatusCode, Bytes)) -> Result<Bytes, Loss> {
     let advice = if matches!(status.as_u16(), 401 | 403) { "; check its keys" } else { "" };
+    if status.is_success() && body.trim_ascii_start().starts_with(b"<") {
+        return Err(Loss::all(
+            "it answered with a web page; check its address, and any login in front of it",
+        ));
+    }
     // Langfuse's word for a score that it has refused.
     if status.is_success() && status != StatusCode::MULTI_STATUS {
         Ok(body)

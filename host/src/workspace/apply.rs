@@ -13,6 +13,8 @@ use super::step::Step;
 use super::{Fetched, Settled};
 use crate::result::{SkipReason, Skipped, WorkspaceReport};
 use crate::run_folder::RunFolder;
+use crate::secret::Scrubber;
+use crate::withheld::SEARCHED_BYTES;
 
 /// How many refs that were not moved get a warning with their commit.
 const NAMED_TIPS: usize = 10;
@@ -20,13 +22,24 @@ const NAMED_TIPS: usize = 10;
 const MAX_LOG_BYTES: u64 = 64 << 20;
 
 /// Goes on past any one failure, so that the report is always true of the folder.
-pub(super) fn settle(fetched: Fetched, read_only: bool, folder: &RunFolder) -> Settled {
+pub(super) fn settle(
+    fetched: Fetched,
+    read_only: bool,
+    folder: &RunFolder,
+    passed: &Scrubber,
+) -> Settled {
     let Fetched { host, base, changes, spool, report } = fetched;
     let steps = changes
         .iter()
         .filter_map(|change| Step::new(change, base.get(&change.path), spool.content(change)));
     let steps: Vec<_> = steps.collect();
-    let mut ledger = Ledger { folder, report, fault: None, warnings: Vec::new() };
+    let mut ledger = Ledger {
+        folder,
+        passed: Some(passed).filter(|it| !read_only && !it.is_empty()),
+        report,
+        fault: None,
+        warnings: Vec::new(),
+    };
     let mut holds = Holds::from_rulings(&steps);
     if read_only {
         save_patch(&steps, &holds, &host, &mut ledger);
@@ -95,6 +108,8 @@ fn last_logged(step: &Step<'_>) -> Option<(RelPath, String)> {
 
 struct Ledger<'a> {
     folder: &'a RunFolder,
+    /// What to look for in files that are written back.
+    passed: Option<&'a Scrubber>,
     report: WorkspaceReport,
     fault: Option<String>,
     warnings: Vec<String>,
@@ -112,6 +127,11 @@ impl Ledger<'_> {
             _ => return,
         };
         list.push(step.path.to_string());
+        if let Some((Content::File(file), passed)) = step.content.zip(self.passed) {
+            let mut start = Vec::new();
+            let _ = file.take(SEARCHED_BYTES).read_to_end(&mut start);
+            self.report.with_secrets.extend(passed.is_in(&start).then(|| step.path.to_string()));
+        }
     }
 
     /// Says whether its contents, if it has any, are safe in the run folder.

@@ -35,6 +35,7 @@ use crate::context::{Context, blocking};
 use crate::result::WorkspaceReport;
 use crate::run_folder::RunFolder;
 use crate::sandbox::{Sandbox, layout};
+use crate::secret::Scrubber;
 use crate::{ConfigError, Environment};
 use host_dir::HostDir;
 use listing::Listing;
@@ -236,8 +237,14 @@ impl Copied {
 }
 
 impl Fetched {
-    /// Makes the changes to the folder, or with `read_only` saves them as a patch.
-    pub(crate) async fn settle(self, read_only: bool, folder: Arc<RunFolder>) -> Settled {
-        blocking(move || apply::settle(self, read_only, &folder)).await
+    /// Makes the changes to the folder, or with `read_only` saves them as a patch. `passed` are the
+    /// secrets that the sandbox had.
+    pub(crate) async fn settle(
+        self,
+        read_only: bool,
+        folder: Arc<RunFolder>,
+        passed: Scrubber,
+    ) -> Settled {
+        blocking(move || apply::settle(self, read_only, &folder, &passed)).await
     }
 }

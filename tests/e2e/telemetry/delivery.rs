@@ -95,11 +95,15 @@ fn a_silent_dead_or_refusing_collector_costs_one_warning_and_nothing_else() {
     let rejecting = Server::start(|_, stream| {
         write_head(stream, "200 OK", "content-length: 4").and(stream.write_all(b"\x0a\x02\x08\x09"))
     });
+    let login = Server::start(|_, stream| {
+        write_head(stream, "200 OK", "x: y").and(stream.write_all(b"<html>"))
+    });
     let dead = Server::start(|_, _| Ok(()));
     for (server, limit, said) in [
         (silent, "1s", "within 1s"),
         (refusing, "1m", "check its keys"),
         (rejecting, "1m", "rejected"),
+        (login, "1m", "web page"),
         (dead, "1m", "connection"),
     ] {
         let project = Project::new();

@@ -67,6 +67,7 @@ fn langfuse_gets_the_tree_of_a_real_run_and_then_its_scores() {
     );
 
     judge(&project, &[scripted(&project, "submit_judgment", VERDICT), "--telemetry"])
+        .env("TRACEPARENT", format!("00-{}-00f067aa0ba902b7-01", root.trace))
         .envs(langfuse.as_langfuse())
         .finish()
         .expect(0);
@@ -87,6 +88,7 @@ fn langfuse_gets_the_tree_of_a_real_run_and_then_its_scores() {
         ]
     );
     assert_ne!(langfuse.span("invoke_agent model").trace, root.trace);
+    assert!(langfuse.spans().iter().all(|span| span.get("error.type").is_null()));
 
     let login = base64::engine::general_purpose::STANDARD.encode(format!("pk-lf-1:{SECRET_KEY}"));
     for head in langfuse.requests().into_iter().map(|it| it.head) {
@@ -192,7 +194,7 @@ fn redact_leaves_the_tree_and_no_word_of_the_run() {
     let (project, langfuse) = (Project::new(), Collector::start());
     with_a_subagent(&project).arg("--redact").envs(langfuse.as_langfuse()).finish().expect(0);
     assert_eq!(tree(&langfuse.spans(), ""), TREE);
-    judge(&project, &[scripted(&project, "submit_judgment", VERDICT), "--telemetry", "--redact"])
+    judge(&project, &[scripted(&project, "submit_judgment", VERDICT), "--telemetry"])
         .envs(langfuse.as_langfuse())
         .finish()
         .expect(0);

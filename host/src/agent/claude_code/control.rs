@@ -13,6 +13,7 @@ use crate::agent::event::{items, text, tool_call};
 use crate::agent::task::OnToolCall;
 use crate::agent::{Answer, Brief, Decision, Interception, Launch};
 use crate::message::ToolCall;
+use crate::secret::{Scrubber, blank_sensitive};
 
 pub(super) const QUESTION_TOOL: &str = "AskUserQuestion";
 
@@ -29,7 +30,7 @@ pub(super) struct Control {
 }
 
 enum Event {
-    Request(Arc<Value>),
+    Request(Value),
     Idle { has_succeeded: bool },
 }
 
@@ -39,6 +40,7 @@ struct Host {
     intercepts: Vec<Interception>,
     answers: Vec<Answer>,
     on_tool_call: Option<OnToolCall>,
+    scrubber: Scrubber,
     follow_ups: BoxStream<'static, String>,
     may_prompt_again: Arc<AtomicBool>,
 }
@@ -62,6 +64,7 @@ impl Control {
             intercepts,
             answers,
             on_tool_call: brief.on_tool_call.take(),
+            scrubber: brief.scrubber.clone(),
             follow_ups: brief.follow_ups.take().unwrap_or_else(|| stream::empty().boxed()),
             may_prompt_again: may_prompt_again.clone(),
         };
@@ -79,17 +82,18 @@ impl Control {
         Some(Self { events: sender, may_prompt_again })
     }
 
-    pub(super) fn observe(&self, event: &Arc<Value>, stream: &Stream) {
+    /// Rules must match what would really run.
+    pub(super) fn overhear(&self, event: &Value) {
+        if event["type"] == "control_request" {
+            let _ = self.events.try_send(Event::Request(event.clone()));
+        }
+    }
+
+    pub(super) fn observe(&self, event: &Value, stream: &Stream) {
         let is_idle = event["subtype"] == "session_state_changed" && event["state"] == "idle";
-        let _ = match stream.verdict() {
-            _ if event["type"] == "control_request" => {
-                self.events.try_send(Event::Request(event.clone()))
-            }
-            Some(verdict) if is_idle && stream.is_finished() => {
-                self.events.try_send(Event::Idle { has_succeeded: verdict.is_ok() })
-            }
-            _ => Ok(()),
-        };
+        if let Some(verdict) = stream.verdict().filter(|_| is_idle && stream.is_finished()) {
+            let _ = self.events.try_send(Event::Idle { has_succeeded: verdict.is_ok() });
+        }
     }
 
     pub(super) fn may_prompt_again(&self) -> bool {
@@ -135,12 +139,10 @@ impl Host {
             return json!({"hookSpecificOutput": output});
         }
         let mut call = call(request, "input");
-        let decision = match &mut self.on_tool_call {
-            _ if call.name != QUESTION_TOOL || !call.input.is_object() => {
-                Decision::Deny("This needs approval, and nobody is there to give it.".into())
-            }
-            Some(callback) => callback(call.clone()).await,
-            None => Decision::Proceed,
+        let decision = if call.name == QUESTION_TOOL && call.input.is_object() {
+            self.consult(&call).await
+        } else {
+            Decision::Deny("This needs approval, and nobody is there to give it.".into())
         };
         match decision {
             Decision::Deny(reason) => return json!({"behavior": "deny", "message": reason}),
@@ -152,12 +154,25 @@ impl Host {
     }
 
     async fn decide(&mut self, call: ToolCall) -> Decision {
-        match (self.intercepts.iter().find(|it| it.matches(&call)), &mut self.on_tool_call) {
-            (Some(rule), _) => Decision::Deny(rule.reply.clone()),
+        match self.intercepts.iter().find(|it| it.matches(&call)) {
+            Some(rule) => Decision::Deny(rule.reply.clone()),
             // A question comes again, as a request that can be answered.
-            (None, Some(callback)) if call.name != QUESTION_TOOL => callback(call).await,
-            _ => Decision::Proceed,
+            None if call.name == QUESTION_TOOL => Decision::Proceed,
+            None => self.consult(&call).await,
         }
+    }
+
+    /// The callback sees the call redacted.
+    async fn consult(&mut self, call: &ToolCall) -> Decision {
+        let Some(callback) = &mut self.on_tool_call else { return Decision::Proceed };
+        let mut shown = call.clone();
+        blank_sensitive(&mut shown.input);
+        self.scrubber.json(&mut shown.input);
+        let mut decision = callback(shown.clone()).await;
+        if let Decision::Rewrite(input) = &mut decision {
+            restore(input, &shown.input, &call.input);
+        }
+        decision
     }
 
     /// Each question gets the callback's answer, or else the options', or else its own first choice.
@@ -166,12 +181,26 @@ impl Host {
             let asked = text(&question["question"])?;
             let by_rule = self.answers.iter().find_map(|it| it.to(&asked)).map(String::from);
             let answer = given
-                .remove(&asked)
+                .remove(&self.scrubber.text(&asked))
                 .or(by_rule)
                 .or_else(|| text(&question["options"][0]["label"]))?;
             Some((asked, Value::from(answer)))
         };
         Value::Object(items(&input["questions"]).filter_map(answer).collect())
+    }
+}
+
+/// Puts the real values back where a rewritten input has kept the redacted ones.
+fn restore(new: &mut Value, shown: &Value, real: &Value) {
+    match new {
+        _ if new == shown && !real.is_null() => new.clone_from(real),
+        Value::Object(fields) => {
+            fields.iter_mut().for_each(|(key, item)| restore(item, &shown[key], &real[key]))
+        }
+        Value::Array(items) => {
+            items.iter_mut().enumerate().for_each(|(at, item)| restore(item, &shown[at], &real[at]))
+        }
+        _ => {}
     }
 }
 

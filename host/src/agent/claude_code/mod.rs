@@ -11,8 +11,8 @@ use cofferdam_protocol::Spawn;
 use serde_json::Value;
 
 use super::{
-    Abilities, Agent, Brief, Dialect, Endpoint, Feature, File, Launch, ModelAccess, Session,
-    SettingSource, Volatile,
+    Abilities, Agent, Answers, Brief, Dialect, Endpoint, Feature, File, Launch, ModelAccess,
+    Session, SettingSource, Volatile,
 };
 use crate::gateway::OPENROUTER_SCHEME;
 use crate::package::{Architecture, Build, Contents, Libc, Package};
@@ -183,6 +183,7 @@ impl Agent for ClaudeCode {
             permissions,
             brief,
             settings,
+            answers: Answers::default(),
             control: None,
         }))
     }
@@ -193,6 +194,7 @@ struct ClaudeSession {
     permissions: Vec<String>,
     settings: Settings,
     stream: Stream,
+    answers: Answers,
     control: Option<Control>,
 }
 
@@ -270,8 +272,13 @@ impl Session for ClaudeSession {
         launch
     }
 
+    fn overhear(&mut self, event: &Value) {
+        self.control.iter().for_each(|control| control.overhear(event));
+    }
+
     fn parse(&mut self, event: Arc<Value>) -> Vec<Message> {
         let messages = self.stream.parse(&event);
+        self.answers.observe("StructuredOutput", &messages);
         self.control.iter().for_each(|control| control.observe(&event, &self.stream));
         messages
     }
@@ -289,7 +296,7 @@ impl Session for ClaudeSession {
     }
 
     fn report(&self) -> AgentReport {
-        self.stream.report()
+        AgentReport { structured_output: self.answers.get(), ..self.stream.report() }
     }
 
     fn verdict(&self) -> Option<Result<(), RunError>> {

@@ -248,8 +248,6 @@ impl Stream {
         };
         self.verdict =
             Some(event::verdict(success, &said).map_err(|error| RunError { kind, ..error }));
-        self.report.structured_output =
-            event.get("structured_output").filter(|it| !it.is_null()).cloned();
         self.report.output = success.then(|| said.clone());
         self.report.permission_denials.extend(
             items(&event["permission_denials"])

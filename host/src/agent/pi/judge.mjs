@@ -12,10 +12,6 @@ export default function (pi) {
     label: "Verdict",
     description: "Gives your verdict, and ends your work.",
     parameters: JSON.parse(readFileSync(`${process.env.PI_CODING_AGENT_DIR}/verdict.json`, "utf8")),
-    execute: async (/** @type {string} */ _id, /** @type {object} */ verdict) => ({
-      content: [{ type: "text", text: "Taken." }],
-      details: verdict,
-      terminate: true,
-    }),
+    execute: async () => ({ content: [{ type: "text", text: "Taken." }], details: {}, terminate: true }),
   });
 }

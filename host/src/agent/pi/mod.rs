@@ -9,8 +9,8 @@ use cofferdam_protocol::Spawn;
 use serde_json::{Value, json};
 
 use super::{
-    Abilities, Agent, Brief, Dialect, Endpoint, Feature, File, Launch, ModelAccess, Session,
-    VERDICT_TOOL, Volatile, refuse,
+    Abilities, Agent, Answers, Brief, Dialect, Endpoint, Feature, File, Launch, ModelAccess,
+    Session, VERDICT_TOOL, Volatile, refuse,
 };
 use crate::package::{Build, Contents, Package};
 use crate::result::{AgentReport, RunError};
@@ -139,6 +139,7 @@ impl Agent for Pi {
             settings: Settings::read(&brief.options)?,
             brief,
             stream: Stream::default(),
+            answers: Answers::default(),
         }))
     }
 }
@@ -147,6 +148,7 @@ struct PiSession {
     brief: Brief,
     settings: Settings,
     stream: Stream,
+    answers: Answers,
 }
 
 impl PiSession {
@@ -215,7 +217,9 @@ impl Session for PiSession {
     }
 
     fn parse(&mut self, event: Arc<Value>) -> Vec<Message> {
-        self.stream.parse(&event)
+        let messages = self.stream.parse(&event);
+        self.answers.observe(VERDICT_TOOL, &messages);
+        messages
     }
 
     fn verdict(&self) -> Option<Result<(), RunError>> {
@@ -223,7 +227,7 @@ impl Session for PiSession {
     }
 
     fn report(&self) -> AgentReport {
-        self.stream.outcome.report.clone()
+        AgentReport { structured_output: self.answers.get(), ..self.stream.outcome.report.clone() }
     }
 
     fn prices(&self) -> Vec<Price> {

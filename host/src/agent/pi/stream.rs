@@ -5,7 +5,6 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::Message;
-use crate::agent::VERDICT_TOOL;
 use crate::agent::event::{
     Outcome, content_text, items, joined, messages, system, text, tokens, tool_call, tool_result,
 };
@@ -45,17 +44,11 @@ impl Stream {
                 tool_name: tool_name(&event["toolName"]).into(),
                 elapsed_s: None,
             },
-            "tool_execution_end" => {
-                if event["toolName"] == VERDICT_TOOL && event["isError"] == false {
-                    self.outcome.report.structured_output =
-                        Some(event["result"]["details"].clone());
-                }
-                tool_result(
-                    &event["toolCallId"],
-                    content_text(&event["result"]["content"]),
-                    event["isError"] == true,
-                )
-            }
+            "tool_execution_end" => tool_result(
+                &event["toolCallId"],
+                content_text(&event["result"]["content"]),
+                event["isError"] == true,
+            ),
             "agent_settled" => {
                 let last = self
                     .last_reply
