@@ -172,7 +172,7 @@ fn a_private_image_is_pulled_with_the_users_login_and_shows_progress() {
         script -qec "$COFFERDAM exec --image $image echo pulled" /dev/null
         docker rmi $image >/dev/null
 
-        printf '#!/bin/sh\necho {\\"Username\\":\\"tester\\",\\"Secret\\":\\"canary-password\\"}\n' > docker-credential-vault
+        printf '#!/bin/sh\ncat >/dev/null\necho {\\"Username\\":\\"tester\\",\\"Secret\\":\\"canary-password\\"}\n' > docker-credential-vault
         chmod +x docker-credential-vault; echo '{"credsStore": "vault"}' > docker/config.json; echo "FROM $image" > Dockerfile
         PATH=$PWD:$PATH $COFFERDAM exec --dockerfile Dockerfile echo built"#;
     let project = Project::new();

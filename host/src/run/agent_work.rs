@@ -215,7 +215,9 @@ impl Work for AgentWork {
             (Some(Ok(())), Some(exit)) => {
                 (ErrorKind::Exit, format!("the agent reported success, then ended with {exit}"))
             }
-            (None, Some(exit)) if self.session.owes_a_verdict() && self.message_count == 0 => {
+            (None, Some(exit @ ExitStatus::Code(..128)))
+                if self.session.owes_a_verdict() && self.message_count == 0 =>
+            {
                 (ErrorKind::Setup, format!("the agent did not start: it ended with {exit}{said}"))
             }
             (None, _) if self.session.owes_a_verdict() => {
