@@ -25,8 +25,10 @@ pub mod cli;
 pub mod judge;
 pub mod message;
 pub mod package;
+pub mod report;
 pub mod result;
 pub mod sandbox;
+pub mod suite;
 pub mod telemetry;
 pub mod text;
 

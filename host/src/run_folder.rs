@@ -25,6 +25,12 @@ pub(crate) const PATCH: &str = "changes.patch";
 pub(crate) const JUDGES: &str = "judges";
 pub(crate) const VERDICT: &str = "verdict.json";
 
+/// All that a run folder can hold at its top.
+pub(crate) const NAMES: [&str; 13] = [
+    MARKER, RESULT, MESSAGES, PROMPT, STDOUT, STDERR, SETUP_LOG, AUDIT_LOG, RECORDING, SUBAGENTS,
+    PATCH, JUDGES, "refused",
+];
+
 /// It can list every file of a workspace.
 const MAX_RESULT_BYTES: u64 = 1 << 30;
 
@@ -123,7 +129,7 @@ impl RunFolder {
 /// For JSON that has been scrubbed. The file appears whole or not at all.
 pub(crate) fn save(folder: &Path, name: &str, value: &impl serde::Serialize) -> io::Result<()> {
     let partial = folder.join(format!("{name}.partial"));
-    let mut file = BufWriter::new(File::create_new(&partial)?);
+    let mut file = BufWriter::new(File::create(&partial)?);
     serde_json::to_writer_pretty(&mut file, value)?;
     file.write_all(b"\n")?;
     file.flush()?;

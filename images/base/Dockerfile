@@ -4,7 +4,7 @@ FROM debian:bookworm-slim
 
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-      bash ca-certificates git procps python3 python-is-python3 ripgrep \
+      bash ca-certificates git procps python3 python-is-python3 python3-yaml ripgrep \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 1000 --user-group --create-home --shell /bin/bash --comment 'Cofferdam agent' agent \
  && install -d -o agent -g agent /workspace \

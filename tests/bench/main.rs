@@ -6,6 +6,7 @@ mod agents;
 mod copy;
 mod gateway;
 mod overhead;
+mod suite;
 mod telemetry;
 
 use std::io::{self, BufRead, Read};
@@ -17,6 +18,7 @@ fn main() -> ExitCode {
         ("gateway", gateway::run),
         ("agents", agents::run),
         ("telemetry", telemetry::run),
+        ("suite", suite::run),
         ("copy", copy::run),
     ];
     let named: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();

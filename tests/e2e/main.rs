@@ -30,6 +30,7 @@ mod redaction;
 mod registry;
 mod sealed;
 mod setup;
+mod suite;
 mod support;
 mod telemetry;
 mod workspace;

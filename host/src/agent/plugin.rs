@@ -237,9 +237,11 @@ fn gather(
                 .to_string_lossy()
                 .into_owned();
             let inside = real.strip_prefix(root).ok();
-            if inside.is_none_or(|it| {
-                it.iter().any(|name| SKIPPED.iter().any(|skipped| name == *skipped))
-            }) {
+            if withheld.is_an_answer(&real)
+                || inside.is_none_or(|it| {
+                    it.iter().any(|name| SKIPPED.iter().any(|skipped| name == *skipped))
+                })
+            {
                 warnings.extend(
                     inside
                         .is_none()

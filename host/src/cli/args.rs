@@ -23,6 +23,8 @@ pub(super) enum Command {
     Run(RunArgs),
     /// Run one command in the same sandbox, with stdin, stdout and stderr passed through
     Exec(ExecArgs),
+    /// Run a suite in the eval.yaml format, each case in its own sandbox, and gate on it
+    Eval(Box<EvalArgs>),
     /// Have a model score a finished run by a rubric
     Judge(JudgeArgs),
     /// Post scores of your own to a run's trace
@@ -147,6 +149,25 @@ pub(super) struct ExecArgs {
     /// The program and its arguments. No shell is involved
     #[arg(required = true, trailing_var_arg = true)]
     pub(super) command: Vec<String>,
+    #[command(flatten)]
+    pub(super) common: Common,
+}
+
+#[derive(Args)]
+pub(super) struct EvalArgs {
+    /// The suite's file
+    #[arg(default_value = "eval.yaml")]
+    pub(super) path: PathBuf,
+    #[command(flatten)]
+    pub(super) suite: crate::suite::SuiteOptions,
+    /// Check the suite, the keys and the judges' code, and spend nothing
+    #[arg(long, help_heading = "Suite")]
+    pub(super) dry_run: bool,
+    /// Write a JUnit report
+    #[arg(long, value_name = "FILE", help_heading = "Suite")]
+    pub(super) junit: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) agent: AgentArgs,
     #[command(flatten)]
     pub(super) common: Common,
 }

@@ -3,6 +3,7 @@
 mod args;
 mod audit;
 mod engine;
+mod eval;
 mod exit;
 mod export;
 mod judge;
@@ -66,6 +67,7 @@ async fn execute(command: Command, agents: &[&'static dyn Agent]) -> Outcome {
     match command {
         Command::Run(arguments) => run::run(runner, environment, arguments).await,
         Command::Exec(arguments) => run::exec(runner, environment, arguments).await,
+        Command::Eval(arguments) => eval::eval(runner, environment, *arguments).await,
         Command::Judge(arguments) => judge::judge(runner, environment, arguments).await,
         Command::Score(arguments) => judge::score(runner, environment, arguments).await,
         Command::Shell(arguments) => shell::shell(runner, environment, arguments).await,

@@ -75,6 +75,10 @@ pub struct GatewayOptions {
     /// Answer from this recording in the model's place. Needs no key
     #[arg(long, value_name = "FILE")]
     pub replay: Option<PathBuf>,
+    /// Whether its recording is one of a folder of them.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub(crate) is_for_a_suite: bool,
 }
 
 impl GatewayOptions {
@@ -100,6 +104,7 @@ impl GatewayOptions {
             script: self.script.or(defaults.script),
             record: self.record.or(defaults.record),
             replay: self.replay.or(defaults.replay),
+            is_for_a_suite: self.is_for_a_suite,
         }
     }
 

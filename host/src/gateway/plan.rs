@@ -100,7 +100,7 @@ impl Plan {
             recorder: options
                 .record
                 .as_deref()
-                .map(|path| Recorder::new(path, keys.all.clone()))
+                .map(|path| Recorder::new(path, options.is_for_a_suite, keys.all.clone()))
                 .transpose()?,
             token,
             keys,

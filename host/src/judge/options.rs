@@ -79,7 +79,31 @@ impl JudgeOptions {
             .ok_or_else(|| refuse("--max-evidence", "it must be from 8k to 16m"))
     }
 
-    /// The judge's own run. It has none of the task's tools, limits, setup, mounts, hosts or scripts.
+    /// A judge's own run. It has none of the task's tools, limits, setup, mounts, hosts or scripts.
+    pub(crate) fn for_any_run(&self, runner: &Runner) -> RunOptions {
+        let (asked, defaults) = (self.clone(), runner.defaults());
+        let mut options = runner.for_afterwards(RunOptions {
+            timeout: asked.timeout.or(Some(DEFAULT_TIMEOUT)),
+            env_files: asked.env_files,
+            redactors: asked.redactors,
+            telemetry: asked.telemetry,
+            out: asked.out,
+            workspace: Some(Workspace::None),
+            ..RunOptions::default()
+        });
+        let GatewayOptions { budget, prices, openrouter_routing, .. } = defaults.gateway.clone();
+        let max_turns = Some(Limit::At(DEFAULT_TURNS));
+        options.gateway = asked.gateway.over(&GatewayOptions {
+            budget,
+            prices,
+            openrouter_routing,
+            max_turns,
+            ..GatewayOptions::default()
+        });
+        options
+    }
+
+    /// The same, with what it takes from this run.
     pub(super) fn for_run(
         &self,
         runner: &Runner,
@@ -105,25 +129,8 @@ impl JudgeOptions {
             Some(_) if self.api.is_some() => return Err(refuse("--api", "an agent has its own")),
             _ => {}
         }
-        let (asked, defaults) = (self.clone(), runner.defaults());
-        let mut options = runner.for_afterwards(RunOptions {
-            timeout: asked.timeout.or(Some(DEFAULT_TIMEOUT)),
-            env_files: asked.env_files,
-            redactors: asked.redactors,
-            telemetry: asked.telemetry,
-            out: asked.out,
-            workspace: Some(Workspace::None),
-            ..RunOptions::default()
-        });
-        let GatewayOptions { budget, prices, openrouter_routing, .. } = defaults.gateway.clone();
-        let max_turns = Some(Limit::At(DEFAULT_TURNS));
-        options.gateway = asked.gateway.over(&GatewayOptions {
-            budget,
-            prices,
-            openrouter_routing,
-            max_turns,
-            ..GatewayOptions::default()
-        });
+        let (asked, defaults, mut options) =
+            (self.clone(), runner.defaults(), self.for_any_run(runner));
         options.agent.model = asked
             .model
             .or(run.requested_model.clone())

@@ -55,16 +55,19 @@ impl Config {
                 if is_pasted { "; the line has a no-break space or a curly quote" } else { "" };
             refuse(format!("line {line}: {mistake}{hint}"))
         })?;
-        let folder = origin.parent().unwrap_or(&origin);
-        for path in config.paths() {
+        config.resolve_paths(origin.parent().unwrap_or(&origin), environment);
+        config.options.origin = Some(origin);
+        config.find_references();
+        Ok(config)
+    }
+
+    pub(crate) fn resolve_paths(&mut self, folder: &Path, environment: &Environment) {
+        for path in self.paths() {
             *path = match (path.strip_prefix("~"), environment.home()) {
                 (Ok(rest), Some(home)) => home.join(rest),
                 _ => folder.join(&path),
             };
         }
-        config.options.origin = Some(origin);
-        config.find_references();
-        Ok(config)
     }
 
     /// A value that is all `$NAME` or `${NAME}` is one of the host's variables, and `$$` starts one that is not.

@@ -82,6 +82,14 @@ impl Runner {
         &self.defaults
     }
 
+    pub(crate) fn environment(&self) -> &Environment {
+        &self.context.environment
+    }
+
+    pub(crate) fn cache(&self, name: &str) -> std::io::Result<std::path::PathBuf> {
+        self.context.cache(name)
+    }
+
     /// Registers an agent under its name, in place of any other of that name.
     #[must_use]
     pub fn with_agent(mut self, agent: &'static dyn Agent) -> Self {
@@ -124,7 +132,27 @@ impl Runner {
         task: impl Into<Task>,
         options: RunOptions,
     ) -> Result<Run, ConfigError> {
-        let (task, merged) = (task.into(), options.clone().over(&self.defaults));
+        let (request, plan, assignment) = self.plan_run(agent, task.into(), options)?;
+        self.start(request, plan, assignment, None)
+    }
+
+    /// Refuses what [`run`](Self::run) would, and starts nothing.
+    pub(crate) fn check(
+        &self,
+        agent: &dyn Agent,
+        task: Task,
+        options: RunOptions,
+    ) -> Result<(), ConfigError> {
+        self.plan_run(agent, task, options).map(drop)
+    }
+
+    fn plan_run(
+        &self,
+        agent: &dyn Agent,
+        task: Task,
+        options: RunOptions,
+    ) -> Result<(Request, Plan, Assignment), ConfigError> {
+        let merged = options.clone().over(&self.defaults);
         fit::check(agent, &merged, Some(&task))?;
         if task.prompt.trim().is_empty()
             && merged.agent.skill.is_none()
@@ -135,16 +163,34 @@ impl Runner {
         let mut request = self.request(Some(agent), options)?;
         let assignment = request.assign(agent, task)?;
         let plan = request.plan(&self.context.environment, Some(agent))?;
-        self.start(request, plan, assignment, None)
+        Ok((request, plan, assignment))
     }
 
-    /// Starts one call to a model, with no sandbox.
-    pub(crate) fn ask(&self, question: Question, options: RunOptions) -> Result<Run, ConfigError> {
+    /// The same for [`ask`](Self::ask).
+    pub(crate) fn check_question(
+        &self,
+        question: &Question,
+        options: RunOptions,
+    ) -> Result<(), ConfigError> {
+        self.plan_question(question, options).map(drop)
+    }
+
+    fn plan_question(
+        &self,
+        question: &Question,
+        options: RunOptions,
+    ) -> Result<(Request, Plan), ConfigError> {
         let request = self.request(None, options)?;
         let access =
             Access::One { dialect: question.dialect, prefers_litellm: question.prefers_litellm };
         let caller = Caller { access, model: Some(&question.model), volatile: Volatile::default() };
         let plan = request.plan_for(&self.context.environment, Some(caller))?;
+        Ok((request, plan))
+    }
+
+    /// Starts one call to a model, with no sandbox.
+    pub(crate) fn ask(&self, question: Question, options: RunOptions) -> Result<Run, ConfigError> {
+        let (request, plan) = self.plan_question(&question, options)?;
         let (session, prompts) = (
             Box::new(asking::Asked::new(&question)),
             prompts::Prompts::new(&question.prompt, None),
@@ -300,7 +346,7 @@ impl futures_util::Stream for Run {
 
 /// Cancels one run.
 #[derive(Debug, Clone)]
-pub struct Canceller(CancellationToken);
+pub struct Canceller(pub(crate) CancellationToken);
 
 impl Canceller {
     /// As [`Run::cancel`].

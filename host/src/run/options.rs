@@ -94,6 +94,10 @@ pub struct RunOptions {
     #[arg(skip)]
     #[serde(skip)]
     pub(crate) origin: Option<PathBuf>,
+    /// Real paths of what no plugin may bring along: a suite's answers.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub(crate) concealed: Vec<PathBuf>,
     /// Set for a judge.
     #[arg(skip)]
     #[serde(skip)]
@@ -133,6 +137,7 @@ impl RunOptions {
             out: self.out.or(defaults.out),
             origin: self.origin.or(defaults.origin),
             exhibit: self.exhibit,
+            concealed: self.concealed,
         }
     }
 

@@ -79,6 +79,17 @@ impl Runner {
         })
     }
 
+    /// The text without the secrets that every run of this runner knows.
+    pub(crate) fn scrubbed(&self, text: &str) -> String {
+        let credentials = Credentials::gather(
+            &self.context.environment,
+            &self.for_afterwards(RunOptions::default()),
+            &self.telemetry.destinations,
+        );
+        credentials
+            .map_or_else(|_| crate::secret::MARK.into(), |it| it.keys.all.with(&[]).text(text))
+    }
+
     /// What a run with these merged options would scrub, and where its telemetry would go.
     pub(crate) fn channels(
         &self,

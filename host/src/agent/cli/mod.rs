@@ -112,6 +112,13 @@ impl Agent for Cli {
     }
 }
 
+impl super::CommandLine {
+    /// Whether it has this placeholder.
+    pub(crate) fn uses(&self, name: &str) -> bool {
+        Template::new(self.0.clone()).uses(name)
+    }
+}
+
 struct CliSession {
     makes_output: bool,
     template: Template,

@@ -21,6 +21,7 @@ use crate::secret::Scrubber;
 pub(in crate::gateway) struct Recorder {
     path: PathBuf,
     replaces: bool,
+    is_for_a_suite: bool,
     scrubber: Scrubber,
     state: Mutex<State>,
 }
@@ -44,7 +45,11 @@ pub(in crate::gateway) struct Entry {
 
 impl Recorder {
     /// Finds out now, and not after the money is spent, whether the file can be written.
-    pub(in crate::gateway) fn new(path: &Path, scrubber: Scrubber) -> Result<Self, ConfigError> {
+    pub(in crate::gateway) fn new(
+        path: &Path,
+        is_for_a_suite: bool,
+        scrubber: Scrubber,
+    ) -> Result<Self, ConfigError> {
         let refuse = |reason| ConfigError::File { path: path.to_owned(), reason };
         if path.is_dir() {
             return Err(refuse("it is a folder, and --record takes a file".into()));
@@ -69,7 +74,7 @@ impl Recorder {
             asked: 0,
             has_scrubbed_a_reply: false,
         };
-        Ok(Self { path, replaces, scrubber, state: Mutex::new(state) })
+        Ok(Self { path, replaces, is_for_a_suite, scrubber, state: Mutex::new(state) })
     }
 
     pub(in crate::gateway) fn asked(&self, call: &Call) -> Entry {
@@ -150,7 +155,15 @@ impl Recorder {
         if state.is_full() {
             return Err(fault(&"it would be over 256 MiB"));
         }
-        if state.recording.calls.iter().all(|call| call.status.is_none_or(|status| status >= 300)) {
+        // An agent that needed no model has a recording too, or its suite could not be replayed.
+        let needed_none = state.asked == 0 && self.is_for_a_suite && !self.replaces;
+        if !needed_none
+            && state
+                .recording
+                .calls
+                .iter()
+                .all(|call| call.status.is_none_or(|status| status >= 300))
+        {
             return Ok(vec![format!("no model call was answered, so {path} was not written")]);
         }
         // They have been paid for.

@@ -1,0 +1,1 @@
+must_mention: [ED-41, empty]

@@ -1,0 +1,2 @@
+change: Opening an empty file no longer crashes the editor
+ticket: ED-41

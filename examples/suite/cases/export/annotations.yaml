@@ -1,0 +1,1 @@
+must_mention: [ED-57, CSV]

@@ -1,0 +1,2 @@
+change: Tables can be exported as CSV
+ticket: ED-57

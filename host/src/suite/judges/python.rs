@@ -1,0 +1,152 @@
+//! Checks, modules and conditions read what an agent wrote, so they run in a sealed sandbox. It is
+//! kept warm, with one server for each trial that is being scored.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use cofferdam_protocol::Spawn;
+use cofferdam_protocol::client::ProcessHandle;
+use cofferdam_protocol::link::{Reader, Writer};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use walkdir::WalkDir;
+
+use super::{Judge, Kind};
+use crate::RunOptions;
+use crate::agent::{File, archive};
+use crate::sandbox::{Sandbox, SandboxError, SandboxOptions};
+use crate::suite::plan::Plan;
+use crate::suite::refuse;
+
+const SERVER: &str = include_str!("server.py");
+const MAX_REPLY_BYTES: u64 = 16 << 20;
+
+pub(in crate::suite) struct Python {
+    sandbox: Sandbox,
+    idle: Mutex<Vec<Server>>,
+}
+
+struct Server {
+    stdin: Writer,
+    stdout: BufReader<Reader>,
+    _handle: ProcessHandle,
+}
+
+/// The Python files of the module's top package, or the module itself if it stands alone.
+pub(super) fn files_of(module: &str, root: &Path) -> Result<Vec<PathBuf>, String> {
+    let top = root.join(module.split('.').next().unwrap_or_default());
+    let entries = [top.with_extension("py"), top].into_iter().flat_map(|path| {
+        WalkDir::new(path)
+            .sort_by_file_name()
+            .into_iter()
+            .filter_entry(|it| !it.path().join(crate::run_folder::MARKER).exists())
+            .flatten()
+    });
+    let files: Vec<_> = entries
+        .map(|it| it.into_path())
+        .filter(|path| path.extension().is_some_and(|it| it == "py") && path.is_file())
+        .collect();
+    if files.is_empty() {
+        Err(format!("the current folder has no module {module}"))
+    } else {
+        Ok(files)
+    }
+}
+
+impl Python {
+    /// `None` for a suite with no Python. A mistake in its code is found here.
+    pub(in crate::suite) async fn start(plan: &Plan) -> Result<Option<Self>, SandboxError> {
+        if plan.judges.iter().all(|judge| judge.in_python().is_none()) {
+            return Ok(None);
+        }
+        let SandboxOptions { backend, runtime, .. } =
+            plan.invocation.options.sandbox.clone().over(&plan.runner.defaults().sandbox);
+        let sandbox = plan
+            .runner
+            .clone()
+            .with_defaults(RunOptions::default())
+            .sandbox(&SandboxOptions { backend, runtime, ..SandboxOptions::default() })
+            .await?;
+        let python = Self { sandbox, idle: Mutex::default() };
+        let checked = async {
+            python.add_modules(plan).await.and(python.ask(&plan.judges, &Value::Null).await)
+        }
+        .await;
+        let mistakes = checked.map_err(|reason| refuse("the suite's Python", reason))?;
+        match plan
+            .judges
+            .iter()
+            .find_map(|judge| Some((&judge.name, mistakes[&judge.name]["error"].as_str()?)))
+        {
+            Some((name, mistake)) => Err(refuse("a judge", format!("{name}: {mistake}")).into()),
+            None => Ok(Some(python)),
+        }
+    }
+
+    async fn add_modules(&self, plan: &Plan) -> Result<(), String> {
+        let sources = plan
+            .judges
+            .iter()
+            .filter(|judge| matches!(judge.kind, Kind::Module { .. }))
+            .flat_map(|judge| &judge.sources);
+        let file = |path: &PathBuf| {
+            Ok(File::new(
+                path.strip_prefix(&plan.root).unwrap_or(path).to_string_lossy(),
+                std::fs::read(path)?,
+            ))
+        };
+        let send = async {
+            let files = sources.map(file).collect::<std::io::Result<Vec<_>>>()?;
+            self.sandbox
+                .client()
+                .write_tree(&self.sandbox.layout().workspace)?
+                .send(&archive(&files)?)
+                .await
+        };
+        send.await.map_err(|error| error.to_string())
+    }
+
+    /// What each says, by its name. With no outputs, they are only compiled and imported.
+    pub(super) async fn ask(&self, judges: &[Judge], outputs: &Value) -> Result<Value, String> {
+        let request = format!(
+            r#"{{"judges":{},"outputs":{outputs}}}{}"#,
+            json!(judges.iter().filter_map(Judge::in_python).collect::<Value>()),
+            '\n'
+        );
+        let exchange = async {
+            let idle = self.idle().pop();
+            let mut server = match idle {
+                Some(server) => server,
+                None => self.spawn().await?,
+            };
+            server.stdin.write_all(request.as_bytes()).await.and(server.stdin.flush().await)?;
+            let mut reply = String::new();
+            (&mut server.stdout).take(MAX_REPLY_BYTES).read_line(&mut reply).await?;
+            let reply = reply.parse().map_err(std::io::Error::other)?;
+            self.idle().push(server);
+            Ok::<_, std::io::Error>(reply)
+        };
+        exchange.await.map_err(|error| format!("the sandbox of the checks gave no answer: {error}"))
+    }
+
+    async fn spawn(&self) -> std::io::Result<Server> {
+        let spawn = Spawn {
+            cwd: Some(self.sandbox.layout().workspace.clone()),
+            ..Spawn::new(["python3", "-B", "-X", "utf8", "-c", SERVER])
+        };
+        let process = self.sandbox.client().spawn(spawn).await.map_err(std::io::Error::other)?;
+        Ok(Server {
+            stdin: process.stdin,
+            stdout: BufReader::new(process.stdout),
+            _handle: process.handle,
+        })
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Server>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(in crate::suite) async fn close(self) -> Result<(), SandboxError> {
+        self.sandbox.close().await
+    }
+}

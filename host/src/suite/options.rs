@@ -1,0 +1,66 @@
+//! Which trials of a suite run, how, and what they must reach.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::str::FromStr;
+
+use clap::Args;
+
+use crate::RunOptions;
+
+/// Start from `SuiteOptions::default()` and set fields. One that is `None` has its default.
+#[derive(Debug, Clone, Default, Args)]
+#[command(next_help_heading = "Suite", about = None, long_about = None)]
+#[non_exhaustive]
+pub struct SuiteOptions {
+    /// Run only the cases that this name or glob matches. Repeatable
+    #[arg(long = "case", value_name = "GLOB")]
+    pub cases: Vec<String>,
+    /// Run only this share of them, such as 2/8
+    #[arg(long, value_name = "K/N")]
+    pub shard: Option<Shard>,
+    /// Trials for each case (default: 1)
+    #[arg(long, value_name = "N")]
+    pub repeat: Option<NonZeroU32>,
+    /// Trials at once (default: the file's parallelism, or two for each core)
+    #[arg(long, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
+    /// Run only what is missing from --out, or from the suite's latest run
+    #[arg(long)]
+    pub resume: bool,
+    /// The share of trials that must pass, from 0 to 1
+    #[arg(long, value_name = "RATE")]
+    pub min_pass_rate: Option<f64>,
+    /// The agent, in place of the file's.
+    #[arg(skip)]
+    pub agent: Option<String>,
+    /// These go over the file's. `out` is the suite's folder, and `record` and `replay` are folders.
+    #[arg(skip)]
+    pub run: RunOptions,
+}
+
+/// One of several equal shares of the cases. As text it is `K/N`, counted from 1.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Shard {
+    index: usize,
+    count: usize,
+}
+
+impl Shard {
+    pub(super) fn has(self, place: usize) -> bool {
+        place % self.count == self.index
+    }
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let numbers = text
+            .split_once('/')
+            .and_then(|(k, n)| k.trim().parse::<usize>().ok().zip(n.trim().parse().ok()));
+        numbers
+            .filter(|&(k, n)| (1..=n).contains(&k))
+            .map(|(k, count)| Self { index: k - 1, count })
+            .ok_or("expected K/N with K from 1 to N, such as 2/8")
+    }
+}

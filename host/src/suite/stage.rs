@@ -1,0 +1,145 @@
+//! A trial's workspace: a fresh repository with what its case gives, beside copies of the project's
+//! skills and scripts. Nothing that tells an answer is copied.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+use super::case::{Case, INPUTS};
+use super::file::GivenFile;
+use super::plan::Plan;
+use crate::run_folder::MARKER;
+use crate::text;
+use crate::withheld::ANNOTATIONS;
+
+/// What real skills expect to find of their project.
+const PROJECT_PARTS: [&str; 5] = ["scripts", "skills", ".context", "CLAUDE.md", ".claude"];
+
+const SETTINGS: &str = ".claude/settings.json";
+
+pub(super) fn workspace(plan: &Plan, case: &Case) -> io::Result<TempDir> {
+    let temporary =
+        tempfile::Builder::new().prefix("trial-").tempdir_in(plan.runner.cache("tmp")?)?;
+    let (root, given) = (temporary.path(), &plan.file.dataset.workspace.files);
+    let named = given.iter().filter_map(|it| {
+        if let GivenFile::OfCase(path) = it { Some(path.as_path()) } else { None }
+    });
+    for path in INPUTS.iter().chain(&["answers.yaml"]).map(Path::new).chain(named) {
+        copy(&case.folder.join(path), &root.join(path), &|path| {
+            path == case.folder.join(ANNOTATIONS)
+        })?;
+    }
+    for (source, place) in shared(plan) {
+        copy(&source, &root.join(place), &|path| is_kept_out(plan, path))?;
+    }
+    settle_settings(plan, root)?;
+    commit(plan, root)?;
+    for output in plan.output_paths().map(|path| root.join(path)) {
+        fs::create_dir_all(if output.extension().is_some() {
+            output.parent().unwrap_or(root)
+        } else {
+            &output
+        })?;
+    }
+    Ok(temporary)
+}
+
+/// What every case gets of the project, and where.
+pub(super) fn shared(plan: &Plan) -> impl Iterator<Item = (PathBuf, &Path)> {
+    let named = plan.file.dataset.workspace.files.iter().filter_map(|it| match it {
+        GivenFile::OfProject { dest, source } => Some((source.as_path(), dest.as_path())),
+        GivenFile::OfCase(_) => None,
+    });
+    let all = PROJECT_PARTS.map(Path::new).into_iter().map(|part| (part, part)).chain(named);
+    all.filter_map(|(source, place)| Some((plan.root.join(source).canonicalize().ok()?, place)))
+}
+
+/// Another suite's annotations and runs too, and the user's personal settings and other checkouts.
+pub(super) fn is_kept_out(plan: &Plan, path: &Path) -> bool {
+    let names =
+        [ANNOTATIONS, ".git", "node_modules", ".claude/settings.local.json", ".claude/worktrees"];
+    plan.answers.iter().any(|answer| path.starts_with(answer))
+        || names.iter().any(|name| path.ends_with(name))
+        || path.join(MARKER).exists()
+}
+
+/// Links, and what is missing or is there already, are passed over.
+pub(super) fn copy(from: &Path, to: &Path, skips: &dyn Fn(&Path) -> bool) -> io::Result<()> {
+    if from.symlink_metadata().is_err() {
+        return Ok(());
+    }
+    for entry in
+        WalkDir::new(from).follow_root_links(false).into_iter().filter_entry(|it| !skips(it.path()))
+    {
+        let entry = entry?;
+        let target: PathBuf =
+            to.iter().chain(entry.path().strip_prefix(from).unwrap_or(Path::new(""))).collect();
+        if entry.file_type().is_file() && !target.exists() {
+            fs::create_dir_all(target.parent().unwrap_or(to))?;
+            fs::copy(entry.path(), target)?;
+        }
+    }
+    Ok(())
+}
+
+/// Of the project's settings only its permissions and hooks carry over.
+fn settle_settings(plan: &Plan, root: &Path) -> io::Result<()> {
+    let path = root.join(SETTINGS);
+    if !path.exists() || !plan.root.join(SETTINGS).exists() {
+        return Ok(());
+    }
+    let own: Value = text::read_file(&path, 1 << 20)
+        .map_err(io::Error::other)?
+        .parse()
+        .map_err(|error| io::Error::other(format!("{SETTINGS}: {error}")))?;
+    let kept = ["permissions"]
+        .into_iter()
+        .chain((plan.file.execution.project_hooks != Some(false)).then_some("hooks"));
+    fs::write(
+        path,
+        json!(Value::from_iter(kept.filter_map(|key| Some((key, own.get(key)?.clone())))))
+            .to_string(),
+    )
+}
+
+/// With one date and author, so that the commit is the same in every trial.
+fn commit(plan: &Plan, root: &Path) -> io::Result<()> {
+    for arguments in [
+        "init --quiet --template= --initial-branch=main",
+        "add --all",
+        "commit --quiet --allow-empty --message=Start",
+    ] {
+        let mut git = Command::new("git");
+        git.args(["-c", "maintenance.auto=false", "-c", "gc.auto=0"])
+            .args(arguments.split(' '))
+            .current_dir(root)
+            .env_clear();
+        git.envs(plan.runner.environment().get("PATH").map(|path| ("PATH", path)))
+            .env("GIT_CONFIG_NOSYSTEM", "1");
+        for role in ["AUTHOR", "COMMITTER"] {
+            git.envs(
+                [
+                    ("NAME", "Cofferdam"),
+                    ("EMAIL", "suite@cofferdam.invalid"),
+                    ("DATE", "2020-01-01T00:00:00Z"),
+                ]
+                .map(|(key, value)| (format!("GIT_{role}_{key}"), value)),
+            );
+        }
+        let output = git.output().map_err(|error| {
+            io::Error::other(format!("a suite needs git on this machine: {error}"))
+        })?;
+        if !output.status.success() {
+            return Err(io::Error::other(format!(
+                "git {arguments}: {}",
+                String::from_utf8_lossy(&output.stderr)
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,188 @@
+//! From trials to figures and a verdict. An error counts against nobody: a gate is decided only if it
+//! would come out the same however the undecided trials had gone.
+
+use std::collections::BTreeMap;
+
+use super::file::Threshold;
+use super::result::{Gate, JudgeSummary, Mark, Outcome, PassRate, Trial};
+use crate::Status;
+
+/// What the limits of a gate are allowed for the rounding of a mean.
+const ROUNDING: f64 = 1e-9;
+
+fn count(trials: &[Trial], outcome: Outcome) -> usize {
+    trials.iter().filter(|trial| trial.outcome == outcome).count()
+}
+
+fn share(part: usize, whole: usize) -> Option<f64> {
+    (whole > 0).then(|| part as f64 / whole as f64)
+}
+
+/// `trials` are sorted by case.
+pub(super) fn pass_rate(trials: &[Trial], k: u32) -> Option<PassRate> {
+    trials
+        .iter()
+        .flat_map(|trial| trial.judges.values())
+        .find(|it| matches!(it.value, Some(Mark::Passed(_))))?;
+    let rate = share(count(trials, Outcome::Pass), trials.len() - count(trials, Outcome::Error))?;
+    let cases: Vec<_> = trials
+        .chunk_by(|a, b| a.case == b.case)
+        .map(|it| (count(it, Outcome::Pass), count(it, Outcome::Fail)))
+        .collect();
+    let whole = || cases.iter().filter(|(passed, failed)| passed + failed == k as usize);
+    Some(PassRate {
+        rate,
+        interval: wilson(rate, cases.iter().filter(|&&it| it != (0, 0)).count() as f64),
+        k,
+        pass_at_k: share(whole().filter(|it| it.0 > 0).count(), whole().count()),
+        pass_all_k: share(whole().filter(|it| it.1 == 0).count(), whole().count()),
+    })
+}
+
+fn wilson(rate: f64, n: f64) -> [f64; 2] {
+    let z = 1.959_964_f64;
+    let (middle, half) =
+        (rate + z * z / (2.0 * n), z * (rate * (1.0 - rate) / n + z * z / (4.0 * n * n)).sqrt());
+    [middle - half, middle + half].map(|end| (end / (1.0 + z * z / n)).clamp(0.0, 1.0))
+}
+
+pub(super) fn summary(judge: &str, trials: &[Trial]) -> JudgeSummary {
+    let said = || trials.iter().filter_map(|trial| trial.judges.get(judge));
+    let marks: Vec<_> = said().filter_map(|it| it.value).collect();
+    let sum: f64 = marks
+        .iter()
+        .map(|&mark| match mark {
+            Mark::Passed(passed) => passed.into(),
+            Mark::Score(score) => score,
+        })
+        .sum();
+    let mean = (!marks.is_empty()).then(|| sum / marks.len() as f64);
+    let is_boolean = marks.iter().all(|mark| matches!(mark, Mark::Passed(_)));
+    JudgeSummary {
+        mean,
+        pass_rate: mean.filter(|_| is_boolean),
+        scored_cases: marks.len(),
+        errored_cases: said().count() - marks.len(),
+    }
+}
+
+pub(super) fn gates(
+    trials: &[Trial],
+    missing: usize,
+    thresholds: &BTreeMap<String, Threshold>,
+    min_pass_rate: Option<f64>,
+) -> Vec<Gate> {
+    let (failed, open) = (count(trials, Outcome::Fail), count(trials, Outcome::Error) + missing);
+    let unjudged =
+        trials.iter().filter(|trial| trial.status == Status::Infrastructure).count() + missing;
+    let mut gates = Vec::new();
+    for (judge, threshold) in thresholds {
+        let JudgeSummary { mean, pass_rate, scored_cases, errored_cases } = summary(judge, trials);
+        // With a limit on its errors, the author has said what to make of them.
+        let unknown = unjudged + if threshold.max_error_rate.is_some() { 0 } else { errored_cases };
+        let named = |limit: &str, (outcome, detail)| Gate {
+            name: format!("{judge}.{limit}"),
+            outcome,
+            detail,
+        };
+        gates.extend(threshold.min_pass_rate.map(|least| {
+            named("min_pass_rate", at_least(least, pass_rate, scored_cases, unknown, true))
+        }));
+        gates.extend(threshold.min_mean.map(|least| {
+            named("min_mean", at_least(least, mean, scored_cases, unknown, pass_rate.is_some()))
+        }));
+        gates.extend(threshold.max_error_rate.map(|most| {
+            let rate = share(errored_cases, errored_cases + scored_cases).unwrap_or(0.0);
+            named(
+                "max_error_rate",
+                (
+                    if rate <= most + ROUNDING { Outcome::Pass } else { Outcome::Fail },
+                    format!("{rate:.3}, and may be {most}"),
+                ),
+            )
+        }));
+    }
+    gates.extend(min_pass_rate.map(|least| {
+        let (outcome, detail) = at_least(
+            least,
+            pass_rate(trials, 1).map(|it| it.rate),
+            trials.len() + missing - open,
+            open,
+            true,
+        );
+        Gate { name: "--min-pass-rate".into(), outcome, detail }
+    }));
+    // Neither no gate at all nor one on errors alone lets a trial's fault through.
+    let is_gated = min_pass_rate.is_some()
+        || thresholds.values().any(|it| it.min_pass_rate.or(it.min_mean).is_some());
+    if !is_gated {
+        let outcome = if failed > 0 {
+            Outcome::Fail
+        } else if open > 0 {
+            Outcome::Error
+        } else {
+            Outcome::Pass
+        };
+        gates.push(Gate {
+            name: "every trial passes".into(),
+            outcome,
+            detail: format!("{failed} failed, {open} undecided"),
+        });
+    }
+    gates
+}
+
+/// `is_share` if each of the `unknown` values would be from 0 to 1. Otherwise any one could decide.
+fn at_least(
+    least: f64,
+    figure: Option<f64>,
+    known: usize,
+    unknown: usize,
+    is_share: bool,
+) -> (Outcome, String) {
+    let undecided = if unknown > 0 { format!(", with {unknown} undecided") } else { String::new() };
+    let Some(figure) = figure else {
+        return (
+            if unknown > 0 { Outcome::Error } else { Outcome::Fail },
+            format!("there is no such figure{undecided}"),
+        );
+    };
+    let holds = |rest: usize| {
+        (figure * known as f64 + rest as f64) / (known + unknown) as f64 + ROUNDING >= least
+    };
+    let outcome = match (holds(0), holds(unknown)) {
+        _ if unknown > 0 && !is_share => Outcome::Error,
+        (true, _) => Outcome::Pass,
+        (_, false) => Outcome::Fail,
+        _ => Outcome::Error,
+    };
+    (outcome, format!("{figure:.3}, and must be {least}{undecided}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_interval_is_wilsons() {
+        let [low, high] = wilson(0.8, 10.0);
+        assert!((low - 0.4902).abs() < 1e-4 && (high - 0.9433).abs() < 1e-4);
+    }
+
+    #[test]
+    fn a_gate_is_decided_only_where_no_error_could_turn_it() {
+        let of_ten = |least| at_least(least, Some(0.75), 8, 2, true).0;
+        assert_eq!(
+            [0.6, 0.7, 0.8, 0.81].map(of_ten),
+            [Outcome::Pass, Outcome::Error, Outcome::Error, Outcome::Fail]
+        );
+        assert_eq!(
+            [0, 1].map(|unknown| at_least(3.0, Some(4.0), 9, unknown, false).0),
+            [Outcome::Pass, Outcome::Error]
+        );
+        assert_eq!(
+            [0, 1].map(|unknown| at_least(0.0, None, 0, unknown, true).0),
+            [Outcome::Fail, Outcome::Error]
+        );
+    }
+}

@@ -1,0 +1,171 @@
+//! Gates, reports, faults and resuming.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cofferdam::suite::Outcome::{Error, Fail, Pass};
+use nix::sys::signal::Signal;
+
+use super::{GOOD, eval, outcomes, result, resume, scripted};
+use crate::support::model::{Server, write_head};
+use crate::support::{Launch, await_until, docker, greeting};
+
+/// Asks the model once, with the word after it as the prompt, and fails if that does.
+const ASK: &str = r#"python3 -c 'import json, os, sys, urllib.request as r
+body = json.dumps({"model": "claude-sonnet-4-6", "max_tokens": 9, "messages": [{"role": "user", "content": sys.argv[1]}]}).encode()
+r.urlopen(r.Request(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", body, {"x-api-key": os.environ["ANTHROPIC_API_KEY"]})).read()'"#;
+
+/// What [`greeting`] costs.
+const CALL_USD: f64 = 0.00045;
+
+#[test]
+fn gates_decide_the_exit_code() {
+    let cases =
+        [("a", "echo good"), ("b", "echo good"), ("c", "echo good; exit 1"), ("d", "echo bad")];
+    for (gate, flags, code) in [
+        ("", &[][..], 1),
+        ("", &["--case=[ab]"], 0),
+        ("", &["--min-pass-rate=0.5"], 0),
+        ("", &["--min-pass-rate=0.6", "--shard=1/2"], 1),
+        ("thresholds: {good: {min_pass_rate: 0.75}}", &[], 0),
+        ("thresholds: {good: {min_mean: 0.8}}", &[], 1),
+    ] {
+        eval(&scripted(&format!("{GOOD}{gate}"), &cases), flags).finish().expect(code);
+    }
+    let project = scripted(GOOD, &cases[1..3]);
+    assert!(
+        eval(&project, &["--repeat=2"])
+            .finish()
+            .expect(1)
+            .out()
+            .contains("pass rate: 50.0% (95% interval 9.5% to 90.5%), pass@2 50.0%, pass^2 50.0%")
+    );
+    assert_eq!(project.sh("ls ../out/cases | xargs"), "b b@2 c c@2");
+    let project = scripted("", &cases[..1]);
+    eval(&project, &[]).finish().expect(0);
+    assert_eq!(result(&project).pass_rate, None);
+}
+
+#[test]
+fn what_an_agent_wrote_stays_text_in_the_log_and_in_every_report() {
+    let project = scripted(
+        GOOD,
+        &[
+            ("a b", r"printf 'x\n::error::y\033[2J</code><img src=x>|[l](u)]]>'"),
+            ("ok", "echo good"),
+        ],
+    );
+    let finished =
+        eval(&project, &["--junit=../reports/junit.xml", "--env", "A_TOKEN=canary-12345"])
+            .env("GITHUB_STEP_SUMMARY", project.beside("step.md"))
+            .finish()
+            .expect(1);
+    let log = finished.out() + "\n" + &finished.err();
+    assert!(
+        !log.contains('\x1b')
+            && !log.contains("canary")
+            && log.lines().all(|line| !line.trim_start().starts_with("::")),
+        "{log}"
+    );
+    assert!(
+        log.starts_with("fail a b: good: x ::error::y")
+            && log.contains("again: cofferdam eval eval.yaml --env=A_TOKEN --case='a b'\n"),
+        "{log}"
+    );
+    let page = project.read("../step.md");
+    assert!(
+        !page.contains("<img")
+            && !page.contains("[l]")
+            && page.lines().last().unwrap().matches('|').count() == 4,
+        "{page}"
+    );
+    let read = "import xml.etree.ElementTree as t; print([(c.get('name'), [(f.tag, f.get('message')[-10:]) for f in c]) for c in t.parse('../reports/junit.xml').iter('testcase')])";
+    assert_eq!(
+        project.sh(&format!("python3 -c \"{read}\"")),
+        "[('a b', [('failure', '|[l](u)]]>')]), ('ok', [])]"
+    );
+}
+
+#[test]
+fn a_fault_is_tried_again_is_nobodys_failure_and_alone_runs_on_resume() {
+    let is_down = Arc::new(AtomicBool::new(true));
+    let down = is_down.clone();
+    let model = Server::start(move |request, stream| {
+        match request.text.contains("third") && down.load(Ordering::Relaxed) {
+            true => write_head(stream, "529 Overloaded", "x: y"),
+            false => greeting::write(request, stream),
+        }
+    });
+    let scripts =
+        ["first && echo good", "second", "third && echo good"].map(|rest| format!("{ASK} {rest}"));
+    let project = scripted(GOOD, &[("a", &scripts[0]), ("b", &scripts[1]), ("c", &scripts[2])]);
+    let leg =
+        || resume(&project, &["--resume", "--min-pass-rate=0.6"]).envs(model.variables()).finish();
+    leg().expect(3);
+    assert_eq!(
+        (outcomes(&project), result(&project).pass_rate.unwrap().rate, model.requests().len()),
+        (vec![Pass, Fail, Error], 0.5, 5)
+    );
+    is_down.store(false, Ordering::Relaxed);
+    leg().expect(0);
+    leg().expect(0);
+    assert_eq!((outcomes(&project), model.requests().len()), (vec![Pass, Fail, Pass], 6));
+    assert!((result(&project).cost_usd.unwrap() - 3.0 * CALL_USD).abs() < 1e-9);
+
+    project.write("cases/a/annotations.yaml", "new: 1");
+    leg().expect(2).said("have changed");
+    resume(&project, &[]).envs(model.variables()).finish().expect(2).said("not empty");
+}
+
+#[test]
+fn after_any_interruption_each_trial_counts_once_and_all_that_was_spent_is_told() {
+    let model = Server::greeting();
+    let script =
+        |name| format!("{ASK} {name}; [ $HANG != {name} ] || tail -f /dev/null; echo good");
+    let project = scripted(
+        GOOD,
+        &[("a", &script("a")), ("b", &script("b")), ("c", &script("c")), ("d", &script("d"))],
+    );
+    let leg = |flags: &[&str], hang| {
+        docker::base_image();
+        project
+            .cofferdam(&["eval", "--jobs=1", "--forward-env=HANG"])
+            .args(flags)
+            .env("HANG", hang)
+            .envs(model.variables())
+            .start()
+    };
+    let is_charged = |case| {
+        !project
+            .sh(&format!("cat eval/runs/demo/*/cases/{case}/audit.jsonl 2>/dev/null || true"))
+            .is_empty()
+    };
+
+    let mut first = leg(&[], "b");
+    await_until("b has asked", || is_charged("b"));
+    leg(&["--resume"], "none").finish().expect(2).said("another process");
+    first.signal(Signal::SIGINT);
+    assert!(
+        first.finish().expect(130).out().contains("1 passed, 0 failed, 0 undecided, 3 not run")
+    );
+    let mut second = leg(&["--resume"], "d");
+    await_until("d has asked", || is_charged("d"));
+    let pid = second.signal(Signal::SIGKILL).child.id();
+    second.finish_keeping();
+    await_until("its containers are gone", || docker::leftovers_of(pid).is_empty());
+    project.sh("truncate --size=20 eval/runs/demo/*/cases/c/trial.json");
+
+    leg(&["--resume"], "none").finish().expect(0);
+    project.sh("ln -s $PWD/eval/runs/demo/* ../out");
+    let asked: String = model
+        .requests()
+        .iter()
+        .map(|it| it.body["messages"][0]["content"].as_str().unwrap().to_owned())
+        .collect();
+    let result = result(&project);
+    assert_eq!((outcomes(&project), asked.as_str()), (vec![Pass; 4], "abbcdcd"));
+    assert!(
+        (result.cost_usd.unwrap() - 4.0 * CALL_USD).abs() < 1e-9
+            && (result.discarded_cost_usd - 3.0 * CALL_USD).abs() < 1e-9
+    );
+}
