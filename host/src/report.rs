@@ -23,10 +23,9 @@ pub fn figures(result: &SuiteResult) -> Vec<String> {
     let [passed, failed, errors] = [Outcome::Pass, Outcome::Fail, Outcome::Error]
         .map(|outcome| result.trials.iter().filter(|it| it.outcome == outcome).count());
     let percent = |share: f64| format!("{:.1}%", 100.0 * share);
-    let missing = if result.missing_trials > 0 {
-        format!(", {} not run", result.missing_trials)
-    } else {
-        String::new()
+    let missing = match result.missing_trials.len() {
+        0 => String::new(),
+        count => format!(", {count} not run"),
     };
     let mut lines =
         vec![format!("trials: {passed} passed, {failed} failed, {errors} undecided{missing}")];
@@ -92,6 +91,11 @@ pub fn junit(result: &SuiteResult) -> Result<String, quick_junit::SerializeError
     };
     let (mut report, mut suite) = (Report::new("cofferdam"), TestSuite::new(result.name.as_str()));
     suite.add_test_cases(result.trials.iter().map(case));
+    for key in &result.missing_trials {
+        let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
+        status.set_message("the suite was stopped before it ended");
+        suite.add_test_case(TestCase::new(one_line(key, 300), status));
+    }
     report.add_test_suite(suite).to_string()
 }
 

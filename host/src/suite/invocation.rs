@@ -92,6 +92,17 @@ impl Invocation {
         settings.setting_sources =
             abilities.has(Feature::SettingSources).then(|| vec![SettingSource::Project]);
 
+        if let Some(command) = asked.agent.command.clone().or(settings.command.clone()) {
+            // The format gives these to every runner, and a command takes those that it names.
+            let named = [
+                (&mut settings.skill, "agent"),
+                (&mut settings.model, "model"),
+                (&mut settings.subagent_model, "subagent_model"),
+                (&mut settings.effort, "effort"),
+            ];
+            named.into_iter().filter(|it| !command.uses(it.1)).for_each(|it| *it.0 = None);
+        }
+
         let seconds = |seconds| {
             Duration::try_from_secs_f64(seconds)
                 .map_err(|_| refuse("execution.timeout", "it is a number of seconds"))
@@ -119,16 +130,7 @@ impl Invocation {
             answers.into(),
         );
         let settings = &mut options.agent;
-        if let Some(command) = settings.command.clone() {
-            // The format gives these to every runner, and a command takes those that it names.
-            let named = [
-                (&mut settings.skill, "agent"),
-                (&mut settings.model, "model"),
-                (&mut settings.subagent_model, "subagent_model"),
-                (&mut settings.effort, "effort"),
-            ];
-            named.into_iter().filter(|it| !command.uses(it.1)).for_each(|it| *it.0 = None);
-        } else if abilities.has(Feature::SubagentModel) {
+        if settings.command.is_none() && abilities.has(Feature::SubagentModel) {
             settings.subagent_model = settings.subagent_model.take().or(settings.model.clone());
         }
         Ok(Self { agent, options })

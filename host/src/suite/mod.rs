@@ -3,6 +3,7 @@
 mod case;
 mod events;
 mod file;
+mod fingerprint;
 mod invocation;
 mod judges;
 mod options;
@@ -126,12 +127,12 @@ impl Suite {
             warnings.extend(python.close().await.err().map(|error| error.to_string()));
         }
         let ended: BTreeSet<_> = trials.iter().map(Trial::key).collect();
-        let discarded_cost_usd =
-            store.discarded_cost(all().map(|it| key(&it)).filter(|key| !ended.contains(key)));
+        let missing: Vec<_> = all().map(|it| key(&it)).filter(|key| !ended.contains(key)).collect();
+        let discarded_cost_usd = store.discarded_cost(&missing);
         let mut result = SuiteResult {
             discarded_cost_usd,
             duration_s: began.elapsed().as_secs_f64(),
-            ..self.sum_up(trials, &store.folder)
+            ..self.sum_up(trials, missing, &store.folder)
         };
         result.warnings.extend(warnings);
         let saved = store.conclude(&result);
@@ -153,12 +154,17 @@ impl Suite {
         plan.judges.iter().try_for_each(|judge| judge.rehearse(plan, &key))
     }
 
-    fn sum_up(&self, mut trials: Vec<Trial>, folder: &Path) -> SuiteResult {
-        let (plan, missing_trials) = (&*self.plan, self.trial_count() - trials.len());
+    fn sum_up(
+        &self,
+        mut trials: Vec<Trial>,
+        missing_trials: Vec<String>,
+        folder: &Path,
+    ) -> SuiteResult {
+        let plan = &*self.plan;
         trials.sort_by(|a, b| (&a.case, a.attempt).cmp(&(&b.case, b.attempt)));
         let gates = verdict::gates(
             &trials,
-            missing_trials,
+            missing_trials.len(),
             &plan.file.thresholds,
             plan.options.min_pass_rate,
         );

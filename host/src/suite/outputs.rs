@@ -42,7 +42,11 @@ pub(super) fn gather(
         collector.keep(&case.folder.join(name), name)?;
     }
     let mut outputs = collector.files(run)?;
-    outputs.extend(of_case(case).map_err(io::Error::other)?);
+    // In the same way as the files, so that what is expected still equals what was written.
+    let (secrets, mut expected) =
+        (plan.scrubber.with(&[]), of_case(case).map_err(io::Error::other)?);
+    expected.values_mut().for_each(|value| _ = secrets.json(value));
+    outputs.extend(expected);
 
     let log = |name| {
         Ok::<_, io::Error>(
@@ -156,7 +160,7 @@ impl Collector<'_> {
                 .sort_by_file_name()
                 .into_iter()
                 .flatten()
-                .filter(|it| it.file_type().is_file())
+                .filter(|it| it.file_type().is_file() && it.path().to_str().is_some())
             {
                 let name =
                     entry.path().strip_prefix(workspace).unwrap_or(entry.path()).to_string_lossy();

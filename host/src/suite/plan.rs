@@ -2,16 +2,13 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use sha2::{Digest, Sha256};
-use walkdir::WalkDir;
-
 use super::case::{self, Case};
 use super::file::{self, File, GivenFile, Loaded};
 use super::invocation::Invocation;
 use super::judges::Judge;
-use super::{SuiteOptions, refuse, stage, store};
+use super::{SuiteOptions, fingerprint, refuse, stage, store};
 use crate::secret::Scrubber;
-use crate::{ConfigError, Runner, text};
+use crate::{ConfigError, Runner};
 
 const MAX_DEFAULT_JOBS: usize = 16;
 
@@ -77,11 +74,24 @@ impl Plan {
         }
         let name = name(&file, base);
         let runs = root.join(environment.get("AGENT_EVAL_RUNS_DIR").unwrap_or("eval/runs"));
-        let of_judges: Vec<_> = judges.iter().flat_map(|judge| judge.sources.clone()).collect();
-        let hidden =
-            paths.iter().chain(&of_judges).chain([&dataset, &runs]).chain(&options.run.out);
-        let answers: Vec<_> =
-            hidden.filter_map(|path| root.join(path).canonicalize().ok()).collect();
+        // A case can be a link to a folder elsewhere.
+        let links = dataset
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|it| it.path())
+            .filter(|it| it.is_symlink());
+        let hidden = paths
+            .iter()
+            .chain(judges.iter().flat_map(|judge| &judge.secrets))
+            .chain([&dataset, &runs])
+            .chain(&options.run.out);
+        let answers: Vec<_> = hidden
+            .cloned()
+            .chain(links)
+            .filter_map(|path| root.join(path).canonicalize().ok())
+            .collect();
         let invocation = Invocation::new(runner, &file, &options, &root, &answers)?;
         let scrubber = runner.channels(&runner.for_afterwards(invocation.options.clone()))?.0;
 
@@ -103,7 +113,21 @@ impl Plan {
         for case in &plan.cases {
             case.annotations().and(plan.invocation.for_case(&plan.file, case))?;
         }
-        plan.fingerprint = plan.hash(paths.iter().chain(&of_judges));
+        for given in &plan.file.dataset.workspace.files {
+            if let GivenFile::OfProject { source, .. } = given
+                && !plan
+                    .root
+                    .join(source)
+                    .canonicalize()
+                    .is_ok_and(|real| !stage::is_kept_out(&plan, &real))
+            {
+                return Err(mistake(format!(
+                    "the source {} is missing, or is among the suite's cases and judges",
+                    source.display()
+                )));
+            }
+        }
+        plan.fingerprint = fingerprint::of(&plan, &paths);
         Ok(plan)
     }
 
@@ -125,51 +149,6 @@ impl Plan {
 
     pub(super) fn output_paths(&self) -> impl Iterator<Item = &Path> {
         self.file.outputs.iter().filter_map(|output| output.path.as_deref())
-    }
-
-    fn hash<'a>(&'a self, files: impl Iterator<Item = &'a PathBuf>) -> String {
-        let (asked, gateway) = (&self.options.run, &self.options.run.gateway);
-        let limits = (
-            asked.timeout,
-            gateway.max_turns,
-            gateway.max_tokens,
-            gateway.script.is_some(),
-            gateway.replay.is_some(),
-        );
-        let chosen = format!(
-            "{} {:?} {} {:?} {:?} {limits:?}",
-            self.invocation.agent.name(),
-            asked.agent,
-            self.repeat(),
-            asked.sandbox.image,
-            asked.setup
-        );
-        let mut hash = Sha256::new_with_prefix(chosen);
-        let mut add = |top: &Path, skips: &dyn Fn(&Path) -> bool| {
-            let entries = WalkDir::new(top)
-                .sort_by_file_name()
-                .into_iter()
-                .filter_entry(|it| it.file_name() != "__pycache__" && !skips(it.path()));
-            for entry in entries.flatten().filter(|it| it.depth() == 0 || it.file_type().is_file())
-            {
-                let name =
-                    entry.path().strip_prefix(top.parent().unwrap_or(top)).unwrap_or(entry.path());
-                hash.update(name.as_os_str().as_encoded_bytes());
-                hash.update(Sha256::digest(std::fs::read(entry.path()).unwrap_or_default()));
-            }
-        };
-        files
-            .chain(self.cases.iter().map(|case| &case.folder))
-            .for_each(|path| add(path, &|_| false));
-        let plugins = self.invocation.options.agent.plugin_dirs.iter().flatten();
-        let plugins = plugins.flat_map(|plugin| {
-            ["skills", "commands", "agents", "hooks", "scripts"].map(|part| plugin.join(part))
-        });
-        stage::shared(self)
-            .map(|it| it.0)
-            .chain(plugins)
-            .for_each(|path| add(&path, &|path| stage::is_kept_out(self, path)));
-        text::hex(&hash.finalize())
     }
 }
 

@@ -109,8 +109,8 @@ pub struct SuiteResult {
     pub pass_rate: Option<PassRate>,
     /// Each judge's figures.
     pub judges: BTreeMap<String, JudgeSummary>,
-    /// The trials that never ended, since the run was stopped.
-    pub missing_trials: usize,
+    /// The keys of the trials that never ended, since the run was stopped.
+    pub missing_trials: Vec<String>,
     /// What the agent cost in the trials below.
     pub cost_usd: Option<f64>,
     /// What their judges did.

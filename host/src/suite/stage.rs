@@ -29,7 +29,12 @@ pub(super) fn workspace(plan: &Plan, case: &Case) -> io::Result<TempDir> {
     let named = given.iter().filter_map(|it| {
         if let GivenFile::OfCase(path) = it { Some(path.as_path()) } else { None }
     });
-    for path in INPUTS.iter().chain(&["answers.yaml"]).map(Path::new).chain(named) {
+    for name in
+        INPUTS.iter().chain(&["answers.yaml"]).filter(|name| case.folder.join(name).is_file())
+    {
+        fs::copy(case.folder.join(name), root.join(name))?;
+    }
+    for path in named {
         copy(&case.folder.join(path), &root.join(path), &|path| {
             path == case.folder.join(ANNOTATIONS)
         })?;

@@ -104,7 +104,7 @@ impl Store {
     }
 
     /// By the gateway's own log, which a kill leaves too. `unfinished` are the keys of trials with no result.
-    pub(super) fn discarded_cost(&self, unfinished: impl Iterator<Item = String>) -> f64 {
+    pub(super) fn discarded_cost(&self, unfinished: &[String]) -> f64 {
         let discarded = self
             .folder
             .join(DISCARDED)
@@ -113,7 +113,7 @@ impl Store {
             .flatten()
             .flatten()
             .map(|it| it.path());
-        let runs = discarded.chain(unfinished.map(|key| self.of(&key))).flat_map(|trial| {
+        let runs = discarded.chain(unfinished.iter().map(|key| self.of(key))).flat_map(|trial| {
             let judges = WalkDir::new(trial.join(run_folder::JUDGES))
                 .min_depth(1)
                 .max_depth(1)

@@ -12,6 +12,7 @@ static FIELD: LazyLock<Regex> =
 
 pub(super) fn jinja(undefined: UndefinedBehavior) -> Environment<'static> {
     let mut jinja = Environment::new();
+    minijinja_contrib::add_to_environment(&mut jinja);
     jinja.set_undefined_behavior(undefined);
     jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     jinja

@@ -47,8 +47,29 @@ fn wilson(rate: f64, n: f64) -> [f64; 2] {
 }
 
 pub(super) fn summary(judge: &str, trials: &[Trial]) -> JudgeSummary {
-    let said = || trials.iter().filter_map(|trial| trial.judges.get(judge));
-    let marks: Vec<_> = said().filter_map(|it| it.value).collect();
+    sum_up(
+        &trials.iter().filter_map(|trial| Some(trial.judges.get(judge)?.value)).collect::<Vec<_>>(),
+    )
+}
+
+/// An agent that failed can neither pass a judge by doing nothing, nor leave a gate undecided by leaving nothing to judge.
+fn as_gated(judge: &str, trials: &[Trial]) -> JudgeSummary {
+    let said =
+        || trials.iter().filter_map(|trial| Some((trial.status, trial.judges.get(judge)?.value)));
+    let scores = said()
+        .filter_map(|it| if let Some(Mark::Score(score)) = it.1 { Some(score) } else { None });
+    let worst =
+        scores.reduce(f64::min).map_or(Mark::Passed(false), |least| Mark::Score(least.min(0.0)));
+    let counted = |(status, value)| match value {
+        Some(Mark::Passed(_)) | None if status != Status::Success => Some(worst),
+        value => value,
+    };
+    sum_up(&said().map(counted).collect::<Vec<_>>())
+}
+
+/// `None` is an error.
+fn sum_up(values: &[Option<Mark>]) -> JudgeSummary {
+    let marks: Vec<_> = values.iter().flatten().copied().collect();
     let sum: f64 = marks
         .iter()
         .map(|&mark| match mark {
@@ -62,7 +83,7 @@ pub(super) fn summary(judge: &str, trials: &[Trial]) -> JudgeSummary {
         mean,
         pass_rate: mean.filter(|_| is_boolean),
         scored_cases: marks.len(),
-        errored_cases: said().count() - marks.len(),
+        errored_cases: values.len() - marks.len(),
     }
 }
 
@@ -77,7 +98,7 @@ pub(super) fn gates(
         trials.iter().filter(|trial| trial.status == Status::Infrastructure).count() + missing;
     let mut gates = Vec::new();
     for (judge, threshold) in thresholds {
-        let JudgeSummary { mean, pass_rate, scored_cases, errored_cases } = summary(judge, trials);
+        let JudgeSummary { mean, pass_rate, scored_cases, errored_cases } = as_gated(judge, trials);
         // With a limit on its errors, the author has said what to make of them.
         let unknown = unjudged + if threshold.max_error_rate.is_some() { 0 } else { errored_cases };
         let named = |limit: &str, (outcome, detail)| Gate {

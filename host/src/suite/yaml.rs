@@ -14,10 +14,11 @@ pub(super) fn read(path: &Path) -> Result<Value, ConfigError> {
         .map_err(|reason| ConfigError::File { path: path.into(), reason })
 }
 
-/// YAML 1.1, where `no` is false. The library would take `n` for false too, which PyYAML does not.
+/// YAML 1.1, where `no` is false. A number with a leading zero is an id, and stays text.
+/// The library would take `n` for false too, which PyYAML does not.
 fn parse(text: &str) -> Result<Value, String> {
     let read = |strict_booleans| {
-        let options = serde_saphyr::options! { with_snippet: false, strict_booleans: strict_booleans, local_tags_as_maps: true };
+        let options = serde_saphyr::options! { with_snippet: false, strict_booleans: strict_booleans, local_tags_as_maps: true, leading_zero_numbers_as_strings: true, allow_numeric_underscores: true };
         serde_saphyr::from_str_with_options::<Option<Value>>(text, options)
             .map(Option::unwrap_or_default)
             .map_err(|error| error.to_string())
@@ -108,10 +109,14 @@ mod tests {
 
     #[test]
     fn words_are_booleans_and_letters_are_not() {
-        let read =
-            parse("a: &a {on: yes, b: n, c: 'no', d: [Off, Y]}\r\nb: {<<: *a, b: 2026-01-02}")
-                .unwrap();
-        assert_eq!(read["a"], json!({"on": true, "b": "n", "c": "no", "d": [false, "Y"]}));
+        let read = parse(
+            "a: &a {on: yes, b: n, e: 0089, c: 'no', d: [Off, Y]}\r\nb: {<<: *a, b: 2026-01-02}",
+        )
+        .unwrap();
+        assert_eq!(
+            read["a"],
+            json!({"on": true, "b": "n", "e": "0089", "c": "no", "d": [false, "Y"]})
+        );
         assert_eq!(
             (&read["b"]["on"], &read["b"]["b"], parse("# none\n").unwrap()),
             (&json!(true), &json!("2026-01-02"), Value::Null)

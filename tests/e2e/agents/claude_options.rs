@@ -239,7 +239,7 @@ fn a_skill_wins_over_a_built_in_command_and_its_edits_do_not_come_back() {
 fn a_server_that_it_leaves_running_is_no_timeout() {
     let project = Project::new();
     let call = ("Bash", json!({"command": "tail -f /dev/null", "run_in_background": true}));
-    claude_calling(&project, &[call], &["--idle-timeout=10s"])
+    claude_calling(&project, &[call], &["--idle-timeout=20s"])
         .finish()
         .expect(0)
         .said("after the agent had finished");

@@ -38,7 +38,7 @@ fn the_example_runs_on_the_real_claude_code_and_codex() {
 fn the_agent_gets_its_input_and_the_projects_skills_and_no_answer() {
     let project = Project::new();
     let suite = "skill: work\nrunner: {plugin_dirs: [.]}\ndataset: {path: cases, workspace: {files: [given.txt, annotations.yaml, {dest: shared.txt, source: docs/a.txt}]}}\n\
-        judges: [{name: j, model: claude-x, prompt_file: skills/work/rubric.md, if: 'False'}, {name: m, module: scripts.judge, function: judge}]";
+        judges: [{name: j, model: claude-x, prompt_file: skills/work/rubric.md, context: [skills/work/SKILL.md], if: 'False'}, {name: m, module: scripts.judge, function: judge}]";
     project
         .write("skills/work/eval.yaml", suite)
         .write("skills/work/SKILL.md", "---\nname: work\ndescription: d\n---\nWork.")
@@ -46,7 +46,7 @@ fn the_agent_gets_its_input_and_the_projects_skills_and_no_answer() {
     project
         .write("skills/work/rubric.md", "ANSWER")
         .write("scripts/judge.py", "def judge(outputs): return True # ANSWER")
-        .write("scripts/tool.sh", "tool");
+        .write("scripts/tool.py", "tool");
     project
         .write("skills/work/cases/a/input.yaml", "x: 1")
         .write("skills/work/cases/a/annotations.yaml", "x: ANSWER")
@@ -54,6 +54,9 @@ fn the_agent_gets_its_input_and_the_projects_skills_and_no_answer() {
     project
         .write("skills/work/cases/b/input.yaml", "x: ANSWER")
         .write("skills/other/cases/c/annotations.yaml", "x: ANSWER");
+    project
+        .write("skills/linked/reference.md", "ANSWER")
+        .sh("ln -s ../../linked skills/work/cases/c");
     let script = project.script(
         "grep -rl ANS[W]ER /workspace ~/.cofferdam; git status --short; git ls-files | xargs",
     );
@@ -65,7 +68,7 @@ fn the_agent_gets_its_input_and_the_projects_skills_and_no_answer() {
         serde_json::from_slice(&project.saved("cases/a/events.json")).unwrap();
     assert_eq!(
         events[2]["content"],
-        "given.txt input.yaml scripts/tool.sh shared.txt skills/work/SKILL.md"
+        "given.txt input.yaml scripts/tool.py shared.txt skills/work/SKILL.md"
     );
 }
 
@@ -99,6 +102,8 @@ fn a_mistake_stops_the_suite_before_any_trial_and_a_dry_run_starts_none() {
         ("judges: [{name: j, llm_rubric: r, model: claude-x}]", &[], "set ANTHROPIC_API_KEY"),
         ("judges: [{name: j, llm_rubric: r, model: m}]", &["--min-pass-rate=0.5"], "no pass rate"),
         ("judges: [{name: j, samples: many}]", &[], "judges[0].samples"),
+        ("judges: [{name: j, model: m, prompt: '{{ inputs | nosuch }}'}]", &[], "unknown filter"),
+        ("", &["--model=m"], "has no {model}"),
         ("outputs: [{path: ../x}]", &[], "without .."),
         ("sandbox: {memroy: 1g}", &[], "no key memroy"),
         ("permissions: {deny: [Bash]}", &[], "cli cannot honour it"),

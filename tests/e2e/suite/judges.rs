@@ -22,7 +22,7 @@ judges:
       text = """a
       b"""
       seen = {key: outputs[key] for key in ["files", "modified_files", "out_content", "out_file", "inputs", "annotation_ref_content", "exit_code"]}
-      seen["inputs"] = seen["inputs"][:11]
+      seen.update(inputs=seen["inputs"][:11], out_file=os.path.relpath(seen["out_file"], outputs["case_dir"]))
       return text == "a\nb", json.dumps([seen, open(outputs["case_dir"] + "/out/b.txt").read(), os.listdir("/sys/class/net"), arguments])
     arguments: {limit: no}
   - {name: skipped, if: "'absent' in annotations", check: return False}

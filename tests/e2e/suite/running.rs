@@ -27,7 +27,14 @@ fn gates_decide_the_exit_code() {
         ("", &["--case=[ab]"], 0),
         ("", &["--min-pass-rate=0.5"], 0),
         ("", &["--min-pass-rate=0.6", "--shard=1/2"], 1),
-        ("thresholds: {good: {min_pass_rate: 0.75}}", &[], 0),
+        ("thresholds: {good: {min_pass_rate: 0.5}}", &[], 0),
+        // The judge passed three, but the agent of one had failed.
+        ("thresholds: {good: {min_pass_rate: 0.75}}", &[], 1),
+        (
+            "  - {name: raises, check: 'return 1 / 0'}\nthresholds: {raises: {min_pass_rate: 1}}",
+            &["--case=c"],
+            1,
+        ),
         ("thresholds: {good: {min_mean: 0.8}}", &[], 1),
     ] {
         eval(&scripted(&format!("{GOOD}{gate}"), &cases), flags).finish().expect(code);
@@ -112,6 +119,11 @@ fn a_fault_is_tried_again_is_nobodys_failure_and_alone_runs_on_resume() {
     assert_eq!((outcomes(&project), model.requests().len()), (vec![Pass, Fail, Pass], 6));
     assert!((result(&project).cost_usd.unwrap() - 3.0 * CALL_USD).abs() < 1e-9);
 
+    resume(&project, &["--resume", "--env=MODE=other"])
+        .envs(model.variables())
+        .finish()
+        .expect(2)
+        .said("have changed");
     project.write("cases/a/annotations.yaml", "new: 1");
     leg().expect(2).said("have changed");
     resume(&project, &[]).envs(model.variables()).finish().expect(2).said("not empty");
@@ -141,13 +153,14 @@ fn after_any_interruption_each_trial_counts_once_and_all_that_was_spent_is_told(
             .is_empty()
     };
 
-    let mut first = leg(&[], "b");
+    let mut first = leg(&["--junit=../junit.xml"], "b");
     await_until("b has asked", || is_charged("b"));
     leg(&["--resume"], "none").finish().expect(2).said("another process");
     first.signal(Signal::SIGINT);
     assert!(
         first.finish().expect(130).out().contains("1 passed, 0 failed, 0 undecided, 3 not run")
     );
+    assert!(project.read("../junit.xml").contains(r#"errors="3""#));
     let mut second = leg(&["--resume"], "d");
     await_until("d has asked", || is_charged("d"));
     let pid = second.signal(Signal::SIGKILL).child.id();

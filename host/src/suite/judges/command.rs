@@ -59,7 +59,11 @@ pub(super) async fn score(
         Some(error)
             if matches!(
                 error.kind,
-                ErrorKind::Exit | ErrorKind::Timeout | ErrorKind::OutOfMemory
+                ErrorKind::Exit
+                    | ErrorKind::Timeout
+                    | ErrorKind::IdleTimeout
+                    | ErrorKind::OutOfMemory
+                    | ErrorKind::Limit
             ) =>
         {
             Ok((false.into(), format!("{error}: {said}")))

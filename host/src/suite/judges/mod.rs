@@ -28,6 +28,8 @@ pub(super) struct Judge {
     pub(super) name: String,
     /// The files that it is made from.
     pub(super) sources: Vec<PathBuf>,
+    /// Those of them that are no part of what is tested.
+    pub(super) secrets: Vec<PathBuf>,
     condition: Option<String>,
     arguments: Map<String, Value>,
     feedback: Option<Feedback>,
@@ -109,6 +111,15 @@ impl Judge {
         }
         let mut sources: Vec<_> =
             prompt_file.iter().chain(&written.context).map(|path| root.join(path)).collect();
+        let is_tested = |path: &Path| {
+            path.ends_with("CLAUDE.md")
+                || path.starts_with(root.join(".context"))
+                || path.ancestors().any(|it| it.join("SKILL.md").exists())
+        };
+        let context =
+            written.context.iter().map(|path| root.join(path)).filter(|path| !is_tested(path));
+        let mut secrets: Vec<_> =
+            context.chain(prompt_file.iter().map(|path| root.join(path))).collect();
         let kind = if let Some(name) = builtin {
             match Builtin::named(name) {
                 Some(builtin) => Kind::Builtin(builtin),
@@ -122,6 +133,8 @@ impl Judge {
             Kind::Model(Model::written(written, model, root)?)
         } else if let Some((module, function)) = module.clone().zip(function.clone()) {
             sources.extend(python::files_of(&module, root)?);
+            let own = root.join(module.replace('.', "/"));
+            secrets.extend([own.with_extension("py"), own]);
             Kind::Module { module, function }
         } else {
             Kind::Command(command.clone().ok_or("it needs builtin, check, llm_rubric, prompt, prompt_file, command, or module and function")?)
@@ -130,6 +143,7 @@ impl Judge {
         Ok(Self {
             name: name.clone(),
             sources,
+            secrets,
             condition: condition.clone(),
             arguments: arguments.clone(),
             feedback: *feedback_type,
@@ -147,6 +161,11 @@ impl Judge {
                 self.feedback.is_none_or(|it| it == Feedback::Bool) && self.range.is_none()
             }
         }
+    }
+
+    /// What decides its word beside its files.
+    pub(super) fn model(&self) -> Option<&str> {
+        if let Kind::Model(model) = &self.kind { Some(&model.model) } else { None }
     }
 
     /// Finds a missing key before anything is spent.

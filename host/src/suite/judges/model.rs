@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use minijinja::UndefinedBehavior;
+use minijinja::{ErrorKind, UndefinedBehavior};
 use serde_json::{Value, json};
 
 use super::{Answer, Hearing, Judge, material};
@@ -36,7 +36,7 @@ pub(super) struct Model {
     scale: Scale,
     samples: usize,
     dialect: Dialect,
-    model: String,
+    pub(super) model: String,
 }
 
 #[derive(Clone, Copy)]
@@ -104,9 +104,17 @@ impl Model {
         written: &file::Judge,
         model: Option<&str>,
     ) -> Result<Self, String> {
-        template::jinja(UndefinedBehavior::Chainable)
-            .template_from_str(&template)
-            .map_err(|error| error.to_string())?;
+        // With no outputs other mistakes may be none, but these would cost every trial its score.
+        let tried = template::jinja(UndefinedBehavior::Chainable)
+            .render_str(&template, material::variables(&json!({}), &written.arguments));
+        if let Some(error) = tried.err().filter(|it| {
+            matches!(
+                it.kind(),
+                ErrorKind::SyntaxError | ErrorKind::UnknownFilter | ErrorKind::UnknownTest
+            )
+        }) {
+            return Err(error.to_string());
+        }
         let model =
             model.ok_or("it has no model: set its model, models.judge or EVAL_JUDGE_MODEL")?;
         let is_claude = model.contains("claude")

@@ -72,6 +72,7 @@ def answer(judges: list[Json], outputs: Json | None) -> Json:
     folder = pathlib.Path(tempfile.mkdtemp())
     if outputs is not None:
         outputs["case_dir"] = str(folder)
+        outputs.update({key: str(folder / outputs[key]) for key in outputs if key.endswith("_file")})
         logs = {f"{name}.log": outputs.get(name) for name in ("stdout", "stderr")}
         for name, text in {**logs, **outputs["files"]}.items():
             if isinstance(text, str):
