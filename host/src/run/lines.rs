@@ -51,8 +51,9 @@ impl Lines {
         let mut piece = self.head.as_ref().map(|_| bytes.to_vec());
         self.buffer.extend_from_slice(bytes);
         if self.head.is_none() && self.length > MAX_LINE_BYTES as u64 {
-            (self.head, piece) =
-                (Some(self.buffer[..EDGE_BYTES].to_vec()), Some(self.buffer.clone()));
+            let tail = self.buffer[self.buffer.len() - EDGE_BYTES..].to_vec();
+            self.head = Some(self.buffer[..EDGE_BYTES].to_vec());
+            piece = Some(std::mem::replace(&mut self.buffer, tail));
         }
         if self.head.is_some() && self.buffer.len() > 4 * EDGE_BYTES {
             self.buffer = self.buffer.split_off(self.buffer.len() - EDGE_BYTES);

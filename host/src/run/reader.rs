@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::lines::{Line, Lines, MAX_LINE_BYTES, trailing_object};
+use super::work::READ_BYTES;
 use crate::agent::Session;
 use crate::message::MessageKind;
 use crate::run_folder::STDOUT;
@@ -61,6 +62,7 @@ impl Reader {
                             self.end_plain(session, &mut read);
                             match self.event(event, session, &mut read) {
                                 Some(changed) => drop(writeln!(read.log, "{changed}")),
+                                None if read.log.is_empty() => read.log = bytes,
                                 None => read.log.extend(bytes),
                             }
                         }
@@ -73,8 +75,10 @@ impl Reader {
                     }
                 }
                 Line::Piece(bytes) => {
-                    let _ = self.plain.write_all(&bytes);
-                    read.log.append(self.plain.get_mut());
+                    for piece in bytes.chunks(READ_BYTES) {
+                        let _ = self.plain.write_all(piece);
+                        read.log.append(self.plain.get_mut());
+                    }
                 }
                 Line::Cut { head, tail, length } => {
                     let _ = self.plain.finish();

@@ -207,6 +207,8 @@ impl<W: Write> Write for Scrubbed<W> {
         if self.scrubber.is_empty() {
             return self.inner.write(bytes);
         }
+        // A little at a time, so that a huge write is never held twice.
+        let bytes = &bytes[..bytes.len().min(MAX_LINE_BYTES)];
         self.held.extend_from_slice(bytes);
         self.release(false).map(|()| bytes.len())
     }
