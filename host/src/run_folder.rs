@@ -32,7 +32,7 @@ pub(crate) const NAMES: [&str; 13] = [
 ];
 
 /// It can list every file of a workspace.
-const MAX_RESULT_BYTES: u64 = 1 << 30;
+pub(crate) const MAX_RESULT_BYTES: u64 = 1 << 30;
 
 pub(crate) type ScrubbedFile = Scrubbed<BufWriter<File>>;
 

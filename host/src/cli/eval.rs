@@ -16,7 +16,8 @@ use crate::{Environment, Runner, report};
 const LISTED: usize = 20;
 
 /// The flags that choose trials or name where a run goes, and how many words each takes after it.
-const NOT_FOR_ONE_CASE: [(&str, usize); 7] = [
+const NOT_FOR_ONE_CASE: [(&str, usize); 8] = [
+    ("--baseline", 1),
     ("--case", 1),
     ("--shard", 1),
     ("--repeat", 1),

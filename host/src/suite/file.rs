@@ -28,7 +28,7 @@ const UNSUPPORTED: [(&str, &str); 5] = [
     ("/execution/steps", "execution.steps"),
     ("/runner/workspace_mode", "runner.workspace_mode"),
     ("/inputs/tools", "inputs.tools"),
-    ("/hooks", "hooks"),
+    ("/hooks/before_scoring", "hooks.before_scoring"),
     ("/models/providers", "models.providers"),
 ];
 
@@ -44,6 +44,7 @@ pub(super) struct File {
     pub(super) dataset: Dataset,
     pub(super) outputs: Vec<Output>,
     pub(super) traces: BTreeMap<String, bool>,
+    pub(super) hooks: Hooks,
     pub(super) judges: Vec<Judge>,
     pub(super) thresholds: BTreeMap<String, Threshold>,
     pub(super) sandbox: Map<String, Value>,
@@ -146,6 +147,31 @@ pub(super) enum Feedback {
     Bool,
     Int,
     Float,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub(super) struct Hooks {
+    pub(super) before_all: Vec<Hook>,
+    pub(super) before_each: Vec<Hook>,
+    pub(super) after_each: Vec<Hook>,
+    pub(super) after_all: Vec<Hook>,
+    pub(super) before_report: Vec<Hook>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Hook {
+    pub(super) command: String,
+    pub(super) timeout: Option<f64>,
+    pub(super) on_failure: Option<OnFailure>,
+    pub(super) condition: Option<String>,
+}
+
+#[derive(Deserialize, Clone, Copy, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum OnFailure {
+    Fail,
+    Continue,
 }
 
 /// A misspelt key here would open the gate.

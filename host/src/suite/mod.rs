@@ -1,9 +1,11 @@
 //! Suites in the `eval.yaml` format: each case in a sandbox of its own, scored by judges, and gated.
 
+mod baseline;
 mod case;
 mod events;
 mod file;
 mod fingerprint;
+mod hooks;
 mod invocation;
 mod judges;
 mod options;
@@ -28,6 +30,7 @@ use tokio_util::sync::CancellationToken;
 use crate::result::SCHEMA_VERSION;
 use crate::sandbox::SandboxError;
 use crate::{Canceller, ConfigError, Runner, Workspace};
+use hooks::{Handed, Hooks, Phase};
 use judges::Python;
 pub use options::{Shard, SuiteOptions};
 use plan::Plan;
@@ -87,10 +90,17 @@ impl Suite {
         let (plan, began) = (&*self.plan, Instant::now());
         self.rehearse(&plan.cases[0])?;
         let python = Python::start(plan).await?;
+        let (store, mut handed) = (Store::open(plan)?, Handed::default());
+        let hooks = Hooks::new(self.plan.clone(), &store.folder, self.cancel.clone());
+        let hooks = hooks
+            .map_err(|source| ConfigError::RunFolder { path: store.folder.clone(), source })?;
+        let unready = hooks.run(Phase::BeforeAll, None, &mut handed).await.err();
         let leg = Leg {
             plan: self.plan.clone(),
-            store: Store::open(plan)?,
+            store,
             python,
+            hooks,
+            handed,
             cancel: self.cancel.clone(),
         };
 
@@ -103,7 +113,7 @@ impl Suite {
         for trial in all() {
             match leg.store.finished(&key(&trial)) {
                 Some(finished) => trials.push(finished),
-                None => to_do.push(trial),
+                None => to_do.extend(unready.is_none().then_some(trial)),
             }
         }
         let running = stream::iter(to_do)
@@ -122,7 +132,11 @@ impl Suite {
             })
             .await;
 
-        let Leg { store, python, .. } = leg;
+        let Leg { store, python, hooks, mut handed, .. } = leg;
+        warnings.extend(unready);
+        for phase in [Phase::AfterAll, Phase::BeforeReport] {
+            warnings.extend(hooks.run(phase, None, &mut handed).await.err());
+        }
         if let Some(python) = python {
             warnings.extend(python.close().await.err().map(|error| error.to_string()));
         }
@@ -162,12 +176,7 @@ impl Suite {
     ) -> SuiteResult {
         let plan = &*self.plan;
         trials.sort_by(|a, b| (&a.case, a.attempt).cmp(&(&b.case, b.attempt)));
-        let gates = verdict::gates(
-            &trials,
-            missing_trials.len(),
-            &plan.file.thresholds,
-            plan.options.min_pass_rate,
-        );
+        let gates = verdict::gates(&trials, missing_trials.len(), plan);
         // One with no model, or that never began, has no cost to be unknown.
         let spenders = || {
             trials.iter().filter(|trial| {

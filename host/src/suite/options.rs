@@ -30,6 +30,9 @@ pub struct SuiteOptions {
     /// The share of trials that must pass, from 0 to 1
     #[arg(long, value_name = "RATE")]
     pub min_pass_rate: Option<f64>,
+    /// An earlier run's folder. Fail if this run is worse, by more than noise
+    #[arg(long, value_name = "DIR")]
+    pub baseline: Option<std::path::PathBuf>,
     /// The agent, in place of the file's.
     #[arg(skip)]
     pub agent: Option<String>,

@@ -6,7 +6,7 @@ use super::case::{self, Case};
 use super::file::{self, File, GivenFile, Loaded};
 use super::invocation::Invocation;
 use super::judges::Judge;
-use super::{SuiteOptions, fingerprint, refuse, stage, store};
+use super::{SuiteOptions, SuiteResult, fingerprint, refuse, stage, store};
 use crate::secret::Scrubber;
 use crate::{ConfigError, Runner};
 
@@ -14,6 +14,9 @@ const MAX_DEFAULT_JOBS: usize = 16;
 
 pub(super) struct Plan {
     pub(super) name: String,
+    /// The suite's file.
+    pub(super) path: PathBuf,
+    pub(super) baseline: Option<SuiteResult>,
     /// What the file's paths are relative to: the current folder.
     pub(super) root: PathBuf,
     pub(super) file: File,
@@ -72,6 +75,18 @@ impl Plan {
                 ));
             }
         }
+        let baseline = options
+            .baseline
+            .as_ref()
+            .map(|folder| SuiteResult::load(&root.join(folder)))
+            .transpose()?;
+        if baseline.as_ref().is_some_and(|it| {
+            !it.trials
+                .iter()
+                .any(|trial| cases.binary_search_by(|case| case.id.cmp(&trial.case)).is_ok())
+        }) {
+            return Err(refuse("--baseline", "it has none of this run's cases"));
+        }
         let name = name(&file, base);
         let runs = root.join(environment.get("AGENT_EVAL_RUNS_DIR").unwrap_or("eval/runs"));
         // A case can be a link to a folder elsewhere.
@@ -97,6 +112,8 @@ impl Plan {
 
         let mut plan = Self {
             runs: runs.join(&name),
+            path: root.join(path),
+            baseline,
             name,
             root,
             file,

@@ -1,7 +1,7 @@
 //! One trial: its workspace, its agent, tried again after a passing fault, and its judges.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::case::Case;
 use super::events::Events;
+use super::hooks::{Handed, Hooks, Phase, Place};
 use super::judges::{Hearing, Python};
 use super::plan::Plan;
 use super::result::{Mark, Outcome, Scored, Trial};
@@ -27,6 +28,9 @@ pub(super) struct Leg {
     pub(super) plan: Arc<Plan>,
     pub(super) store: Store,
     pub(super) python: Option<Python>,
+    pub(super) hooks: Hooks,
+    /// By the hooks before all trials.
+    pub(super) handed: Handed,
     pub(super) cancel: CancellationToken,
 }
 
@@ -34,6 +38,7 @@ struct Attempt {
     workspace: TempDir,
     folder: PathBuf,
     events: Events,
+    handed: Handed,
     run: RunResult,
 }
 
@@ -86,13 +91,34 @@ impl Leg {
         let workspace = blocking(move || stage::workspace(&plan, &plan.cases[index]))
             .await
             .map_err(|error| format!("cannot make the workspace: {error}"))?;
+        let (place, mut handed) =
+            (Place { case, key, workspace: workspace.path() }, self.handed.clone());
+        let ran = match self.hooks.run(Phase::BeforeEach, Some(&place), &mut handed).await {
+            Ok(()) => self.run_agent(&place, &folder, &handed).await,
+            Err(reason) => Err(reason),
+        };
+        let untidy = self.hooks.run(Phase::AfterEach, Some(&place), &mut handed).await.err();
+        let (mut run, events) = ran?;
+        run.warnings.extend(untidy);
+        Ok(Attempt { workspace, folder, events, handed, run })
+    }
+
+    async fn run_agent(
+        &self,
+        &Place { case, key, workspace }: &Place<'_>,
+        folder: &Path,
+        handed: &Handed,
+    ) -> Result<(RunResult, Events), String> {
         let (prompt, mut options) = self
             .plan
             .invocation
             .for_case(&self.plan.file, case)
             .map_err(|error| error.to_string())?;
         (options.workspace, options.out) =
-            (Some(Workspace::Dir(workspace.path().into())), Some(folder.clone()));
+            (Some(Workspace::Dir(workspace.into())), Some(folder.into()));
+        options
+            .env
+            .extend(handed.env.iter().map(|(name, value)| (name.clone(), value.as_str().into())));
         options.telemetry.trace_metadata.insert("trial".into(), key.into());
         tape(&mut options.gateway, key);
 
@@ -110,7 +136,7 @@ impl Leg {
         )
         .await;
         let events = std::mem::take(&mut *events.lock().unwrap_or_else(PoisonError::into_inner));
-        Ok(Attempt { workspace, folder, events, run })
+        Ok((run, events))
     }
 
     async fn score(
@@ -119,7 +145,8 @@ impl Leg {
         key: &str,
         attempt: Attempt,
     ) -> (RunResult, BTreeMap<String, Scored>, Vec<RunResult>) {
-        let (plan, Attempt { workspace, folder, events, run }) = (self.plan.clone(), attempt);
+        let (plan, Attempt { workspace, folder, events, handed, run }) =
+            (self.plan.clone(), attempt);
         let (outputs, workspace, folder, mut run) = blocking(move || {
             (
                 outputs::gather(
@@ -136,6 +163,11 @@ impl Leg {
             )
         })
         .await;
+        let outputs = outputs.map(|mut outputs| {
+            outputs["hook_outputs"] = handed.data.into();
+            self.plan.scrubber.with(&[]).json(&mut outputs["hook_outputs"]);
+            outputs
+        });
         let (judges, judge_runs) = match &outputs {
             Ok(outputs) => {
                 let (plan, case) = (&*self.plan, &self.plan.cases[index]);

@@ -1,9 +1,8 @@
 //! From trials to figures and a verdict. An error counts against nobody: a gate is decided only if it
 //! would come out the same however the undecided trials had gone.
 
-use std::collections::BTreeMap;
-
-use super::file::Threshold;
+use super::baseline;
+use super::plan::Plan;
 use super::result::{Gate, JudgeSummary, Mark, Outcome, PassRate, Trial};
 use crate::Status;
 
@@ -18,13 +17,17 @@ fn share(part: usize, whole: usize) -> Option<f64> {
     (whole > 0).then(|| part as f64 / whole as f64)
 }
 
+pub(super) fn share_passed(trials: &[Trial]) -> Option<f64> {
+    share(count(trials, Outcome::Pass), trials.len() - count(trials, Outcome::Error))
+}
+
 /// `trials` are sorted by case.
 pub(super) fn pass_rate(trials: &[Trial], k: u32) -> Option<PassRate> {
     trials
         .iter()
         .flat_map(|trial| trial.judges.values())
         .find(|it| matches!(it.value, Some(Mark::Passed(_))))?;
-    let rate = share(count(trials, Outcome::Pass), trials.len() - count(trials, Outcome::Error))?;
+    let rate = share_passed(trials)?;
     let cases: Vec<_> = trials
         .chunk_by(|a, b| a.case == b.case)
         .map(|it| (count(it, Outcome::Pass), count(it, Outcome::Fail)))
@@ -53,7 +56,7 @@ pub(super) fn summary(judge: &str, trials: &[Trial]) -> JudgeSummary {
 }
 
 /// An agent that failed can neither pass a judge by doing nothing, nor leave a gate undecided by leaving nothing to judge.
-fn as_gated(judge: &str, trials: &[Trial]) -> JudgeSummary {
+pub(super) fn as_gated(judge: &str, trials: &[Trial]) -> JudgeSummary {
     let said =
         || trials.iter().filter_map(|trial| Some((trial.status, trial.judges.get(judge)?.value)));
     let scores = said()
@@ -87,12 +90,8 @@ fn sum_up(values: &[Option<Mark>]) -> JudgeSummary {
     }
 }
 
-pub(super) fn gates(
-    trials: &[Trial],
-    missing: usize,
-    thresholds: &BTreeMap<String, Threshold>,
-    min_pass_rate: Option<f64>,
-) -> Vec<Gate> {
+pub(super) fn gates(trials: &[Trial], missing: usize, plan: &Plan) -> Vec<Gate> {
+    let (thresholds, min_pass_rate) = (&plan.file.thresholds, plan.options.min_pass_rate);
     let (failed, open) = (count(trials, Outcome::Fail), count(trials, Outcome::Error) + missing);
     let unjudged =
         trials.iter().filter(|trial| trial.status == Status::Infrastructure).count() + missing;
@@ -133,8 +132,15 @@ pub(super) fn gates(
         );
         Gate { name: "--min-pass-rate".into(), outcome, detail }
     }));
+    let judges = || plan.judges.iter().map(|judge| judge.name.as_str());
+    gates.extend(
+        plan.baseline
+            .iter()
+            .flat_map(|before| baseline::gates(trials, &before.trials, open, judges())),
+    );
     // Neither no gate at all nor one on errors alone lets a trial's fault through.
     let is_gated = min_pass_rate.is_some()
+        || plan.baseline.is_some()
         || thresholds.values().any(|it| it.min_pass_rate.or(it.min_mean).is_some());
     if !is_gated {
         let outcome = if failed > 0 {

@@ -1,6 +1,7 @@
 //! Suites in the `eval.yaml` format.
 
 mod format;
+mod hooks;
 mod judges;
 mod running;
 

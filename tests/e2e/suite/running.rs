@@ -182,3 +182,40 @@ fn after_any_interruption_each_trial_counts_once_and_all_that_was_spent_is_told(
             && (result.discarded_cost_usd - 3.0 * CALL_USD).abs() < 1e-9
     );
 }
+
+#[test]
+fn a_run_fails_against_its_baseline_only_by_more_than_noise() {
+    let names: Vec<_> = (1..=14).map(|number| number.to_string()).collect();
+    let scripts: Vec<_> =
+        names.iter().map(|name| format!("[ {name} -le $BROKEN ] || echo good")).collect();
+    let project = scripted(
+        GOOD,
+        &names
+            .iter()
+            .zip(&scripts)
+            .map(|(name, script)| (name.as_str(), script.as_str()))
+            .collect::<Vec<_>>(),
+    );
+    eval(&project, &["--env=BROKEN=0"]).finish().expect(0);
+    project.sh("mv ../out ../before");
+    for (flags, code, said) in [
+        (
+            &["--env=BROKEN=6"][..],
+            1,
+            "14 cases in both runs 0 are better and 6 worse, which is unlikely to be noise: p = 0.031",
+        ),
+        (
+            &["--env=BROKEN=1", "--case=1*"],
+            0,
+            "6 cases in both runs 0 are better and 1 worse, which could be noise",
+        ),
+        (&["--env=BROKEN=1", "--case=1"], 1, "good.baseline: fail"),
+    ] {
+        let out = eval(&project, flags).arg("--baseline=../before").finish().expect(code).out();
+        assert!(out.contains(said), "{out}");
+    }
+    eval(&project, &["--baseline=../before/cases/1"])
+        .finish()
+        .expect(2)
+        .said("not the result of a suite");
+}
