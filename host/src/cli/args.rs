@@ -25,6 +25,8 @@ pub(super) enum Command {
     Exec(ExecArgs),
     /// Run a suite in the eval.yaml format, each case in its own sandbox, and gate on it
     Eval(Box<EvalArgs>),
+    /// Write one HTML page of runs or suites. Shards are merged, and other runs compared
+    Report(ReportArgs),
     /// Have a model score a finished run by a rubric
     Judge(JudgeArgs),
     /// Post scores of your own to a run's trace
@@ -154,6 +156,30 @@ pub(super) struct ExecArgs {
 }
 
 #[derive(Args)]
+pub(super) struct ReportArgs {
+    /// Their folders. The others are compared with the first
+    #[arg(required = true, value_name = "DIR")]
+    pub(super) folders: Vec<PathBuf>,
+    /// The page (default: report.html, in DIR if there is one)
+    #[arg(long, value_name = "FILE")]
+    pub(super) out: Option<PathBuf>,
+    /// Exit as `eval` would for the merged runs
+    #[arg(long)]
+    pub(super) gate: bool,
+    /// An earlier run to gate against. Repeatable, for its shards
+    #[arg(long, value_name = "DIR")]
+    pub(super) baseline: Vec<PathBuf>,
+    /// Write a JUnit report too
+    #[arg(long, value_name = "FILE")]
+    pub(super) junit: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) listing: Listing,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "--agent and --model take lists with commas, to test several side by side. --budget is for the whole suite, and has no default."
+)]
 pub(super) struct EvalArgs {
     /// The suite's file
     #[arg(default_value = "eval.yaml")]

@@ -1,22 +1,21 @@
 //! `eval`: run a suite, tell of each trial, write its reports, and turn its verdict into an exit code.
 
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use super::args::{EvalArgs, Format};
 use super::exit::{self, Failure};
+use super::report::{self, PAGE};
 use super::settings::{self, Settings};
+use super::tally::Tally;
 use super::{output, progress, signals};
-use crate::suite::{Outcome, Suite, SuiteResult, Trial};
-use crate::text::{one_line, shell_word};
-use crate::{Environment, Runner, report};
-
-/// The result has them all.
-const LISTED: usize = 20;
+use crate::suite::{Contender, Event, Suite, SuiteResult};
+use crate::text::shell_word;
+use crate::{Environment, Runner};
 
 /// The flags that choose trials or name where a run goes, and how many words each takes after it.
-const NOT_FOR_ONE_CASE: [(&str, usize); 8] = [
+const NOT_FOR_ONE_CASE: [(&str, usize); 11] = [
     ("--baseline", 1),
     ("--case", 1),
     ("--shard", 1),
@@ -24,7 +23,10 @@ const NOT_FOR_ONE_CASE: [(&str, usize); 8] = [
     ("--out", 1),
     ("--junit", 1),
     ("--min-pass-rate", 1),
+    ("--agent", 1),
+    ("--model", 1),
     ("--resume", 0),
+    ("--rescore", 0),
 ];
 
 pub(super) async fn eval(
@@ -32,82 +34,98 @@ pub(super) async fn eval(
     environment: &Environment,
     arguments: EvalArgs,
 ) -> exit::Outcome {
-    let EvalArgs { path, mut suite, dry_run, junit, agent, common } = arguments;
-    let format = common.format;
-    suite.agent.clone_from(&agent.agent);
+    let EvalArgs { path, mut suite, dry_run, junit, mut agent, common } = arguments;
+    let (format, contenders) =
+        (common.format, contenders(agent.agent.take(), agent.options.model.take())?);
     let Settings { runner, options, .. } = settings::gather(runner, environment, common, agent)?;
-    suite.run = options;
+    (suite.run, suite.contenders) = (options, contenders.clone());
+    let is_rescoring = suite.rescore;
     let (suite, signals) = signals::guard(|| runner.suite(&path, suite), Suite::canceller)?;
-    let (total, told) = (suite.trial_count(), suite.warnings().len());
-    suite.warnings().iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
+    let (folder, mut told) =
+        (suite.folder().to_owned(), BTreeSet::from_iter(suite.warnings().iter().cloned()));
+    told.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
     if dry_run {
         suite.check().await?;
-        output::note(format_args!("the suite can run, with {total} trials"));
+        output::note(format_args!("the suite can run, with {} trials", suite.trial_count()));
         return Ok(exit::SUCCESS);
     }
-    let mut printed = Ok(());
-    let on_trial = |trial: &Trial, done| {
-        output::note(format_args!(
-            "[{done}/{total}] {} {} ({:.1}s)",
-            trial.outcome,
-            trial.key(),
-            trial.duration_s
-        ));
-        if format == Format::Jsonl && printed.is_ok() {
-            printed = output::json(trial, format);
-        }
-    };
-    let result = suite.run(on_trial).await?;
-    let unseen = result.warnings[told..].iter().filter(|warning| !progress::has_warned(warning));
+    let results = watch(suite, format).await?;
+    let unseen = results
+        .iter()
+        .flat_map(|it| &it.warnings)
+        .filter(|&warning| !progress::has_warned(warning) && told.insert(warning.clone()));
     unseen.for_each(|warning| output::note(format_args!("warning: {warning}")));
-    printed = printed.and_then(|()| {
-        if format == Format::Text { tell(&result, &runner) } else { output::json(&result, format) }
-    });
-    output::note(format_args!("run folder: {}", result.run_dir.display()));
-    let written = write_reports(&result, junit.as_deref(), environment)
-        .map_err(|error| output::error(format_args!("cannot write a report: {error}")));
+    let again = |place: usize| {
+        let ran = &results[place];
+        command_line(
+            &runner,
+            &if is_rescoring {
+                Contender { agent: Some(ran.agent.clone()), model: ran.model.clone() }
+            } else {
+                contenders[place].clone()
+            },
+        )
+    };
+    let printed = report::print(&results, format, Some(&again));
+    output::note(format_args!("run folder: {}", folder.display()));
+    let summary = std::fs::write(folder.join("summary.md"), crate::report::markdown(&results))
+        .map_err(|error| output::error(format_args!("cannot write summary.md: {error}")));
+    let is_written = report::write(&results, &folder.join(PAGE), junit.as_deref(), environment)
+        && summary.is_ok();
     output::undelivered(runner.shutdown().await);
     if let Some(number) = signals.received() {
         output::note("--resume runs the rest");
         return Ok(exit::after_signal(number));
     }
-    printed.map_err(Failure::Stdout)?;
-    Ok(match (result.outcome, written) {
-        (Outcome::Fail, _) => exit::FAILED,
-        (Outcome::Pass, Ok(())) => exit::SUCCESS,
-        _ => exit::INFRASTRUCTURE,
-    })
+    printed?;
+    Ok(report::exit_code(&results, is_written))
 }
 
-/// Each line starts with a word of ours, so that none can be a command to a CI runner.
-fn tell(result: &SuiteResult, runner: &Runner) -> io::Result<()> {
-    let (mut out, command) = (io::stdout().lock(), command_line(runner));
-    for trial in report::setbacks(result).take(LISTED) {
-        writeln!(
-            out,
-            "{} {}: {}",
-            trial.outcome,
-            one_line(&trial.key(), 300),
-            one_line(trial.reason.as_deref().unwrap_or_default(), 500)
-        )?;
-        writeln!(
-            out,
-            "  again: {}",
-            one_line(&format!("{command} --case={}", shell_word(&trial.case)), 4000)
-        )?;
+/// Lists of the same length pair up, and a single name goes with each of the other list.
+fn contenders(agents: Option<String>, models: Option<String>) -> Result<Vec<Contender>, Failure> {
+    let [agents, models] = [agents, models].map(|list| {
+        list.map_or(vec![None], |list| {
+            list.split(',').map(|name| Some(name.trim().to_owned())).collect()
+        })
+    });
+    if agents.len() != models.len() && agents.len().min(models.len()) > 1 {
+        return Err(Failure::Refused(
+            "--agent and --model pair up in order: give as many of each, or just one of either"
+                .into(),
+        ));
     }
-    let more = report::setbacks(result).count().saturating_sub(LISTED);
-    let lines = (more > 0)
-        .then(|| format!("and {more} more, listed in the result"))
-        .into_iter()
-        .chain(report::figures(result));
-    lines
-        .chain([format!("suite {}: {}", result.name, result.outcome)])
-        .try_for_each(|line| writeln!(out, "{}", one_line(&line, 500)))
+    let pairs =
+        agents.iter().cycle().zip(models.iter().cycle()).take(agents.len().max(models.len()));
+    Ok(pairs
+        .map(|(agent, model)| Contender { agent: agent.clone(), model: model.clone() })
+        .collect())
+}
+
+async fn watch(suite: Suite, format: Format) -> Result<Vec<SuiteResult>, Failure> {
+    let tally = Mutex::new(Tally::new(suite.trial_count()));
+    let tally = || tally.lock().unwrap_or_else(PoisonError::into_inner);
+    let on_event = |event: Event<'_>| {
+        tally().hear(event);
+        if let (Event::Ended(trial), Format::Jsonl) = (event, format) {
+            output::status("");
+            // With stdout gone the result cannot be printed either, and that is told.
+            let _ = output::json(trial, format);
+        }
+    };
+    let (mut running, mut seconds) =
+        (std::pin::pin!(suite.run(on_event)), tokio::time::interval(Duration::from_secs(1)));
+    let results = loop {
+        tokio::select! {
+            results = &mut running => break results,
+            _ = seconds.tick() => tally().show(),
+        }
+    };
+    output::status("");
+    Ok(results?)
 }
 
 /// This process's own, for a run of one case. A variable is named without its value.
-fn command_line(runner: &Runner) -> String {
+fn command_line(runner: &Runner, contender: &Contender) -> String {
     let (mut words, mut kept) = (
         std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()),
         vec!["cofferdam".to_owned()],
@@ -127,22 +145,11 @@ fn command_line(runner: &Runner) -> String {
             None => kept.push(shell_word(&word)),
         }
     }
+    let chosen = [("--agent", &contender.agent), ("--model", &contender.model)];
+    kept.extend(
+        chosen
+            .into_iter()
+            .filter_map(|(flag, name)| Some(shell_word(&format!("{flag}={}", name.as_ref()?)))),
+    );
     runner.scrubbed(&kept.join(" "))
-}
-
-fn write_reports(
-    result: &SuiteResult,
-    junit: Option<&Path>,
-    environment: &Environment,
-) -> io::Result<()> {
-    let summary = report::markdown(result);
-    fs::write(result.run_dir.join("summary.md"), &summary)?;
-    if let Some(path) = junit {
-        fs::create_dir_all(path.parent().unwrap_or(path))?;
-        fs::write(path, report::junit(result).map_err(io::Error::other)?)?;
-    }
-    let append = |path| {
-        OpenOptions::new().create(true).append(true).open(path)?.write_all(summary.as_bytes())
-    };
-    environment.get("GITHUB_STEP_SUMMARY").map_or(Ok(()), append)
 }

@@ -9,11 +9,13 @@ mod export;
 mod judge;
 mod output;
 mod progress;
+mod report;
 mod run;
 mod settings;
 mod shell;
 mod signals;
 mod summary;
+mod tally;
 
 use crate::agent::Agent;
 use crate::{Environment, Runner};
@@ -68,6 +70,7 @@ async fn execute(command: Command, agents: &[&'static dyn Agent]) -> Outcome {
         Command::Run(arguments) => run::run(runner, environment, arguments).await,
         Command::Exec(arguments) => run::exec(runner, environment, arguments).await,
         Command::Eval(arguments) => eval::eval(runner, environment, *arguments).await,
+        Command::Report(arguments) => report::report(environment, arguments),
         Command::Judge(arguments) => judge::judge(runner, environment, arguments).await,
         Command::Score(arguments) => judge::score(runner, environment, arguments).await,
         Command::Shell(arguments) => shell::shell(runner, environment, arguments).await,

@@ -1,7 +1,8 @@
 //! Data goes to stdout, and everything else to stderr.
 
 use std::fmt::Display;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::sync::{Mutex, PoisonError};
 
 use crate::Message;
 use crate::text::one_line;
@@ -10,6 +11,9 @@ use serde::Serialize;
 use super::args::Format;
 
 const NOTE_CHARS: usize = 2000;
+const CLEAR_LINE: &str = "\r\x1b[K";
+
+static STATUS: Mutex<String> = Mutex::new(String::new());
 
 pub(super) fn message(message: &Message, format: Format) -> io::Result<()> {
     match format {
@@ -48,8 +52,29 @@ pub(super) fn list<T: Serialize>(
 
 /// One line on stderr, whatever it quotes. With stderr gone there is nobody left to tell.
 pub(super) fn note(text: impl Display) {
-    let _ = io::stderr()
-        .write_all(format!("cofferdam: {}\n", one_line(&text.to_string(), NOTE_CHARS)).as_bytes());
+    let status = STATUS.lock().unwrap_or_else(PoisonError::into_inner);
+    let clear = if status.is_empty() { "" } else { CLEAR_LINE };
+    let _ = io::stderr().write_all(
+        format!("{clear}cofferdam: {}\n{status}", one_line(&text.to_string(), NOTE_CHARS))
+            .as_bytes(),
+    );
+}
+
+/// On a terminal, replaces the line that stays below the notes. An empty text removes it.
+pub(super) fn status(text: &str) {
+    if !io::stderr().is_terminal() {
+        return;
+    }
+    let mut status = STATUS.lock().unwrap_or_else(PoisonError::into_inner);
+    if !(status.is_empty() && text.is_empty()) {
+        // With wrapping off, since a second line would be left behind.
+        *status = if text.is_empty() {
+            String::new()
+        } else {
+            format!("\x1b[?7l{}\x1b[?7h", one_line(text, 300))
+        };
+        let _ = io::stderr().write_all(format!("{CLEAR_LINE}{status}").as_bytes());
+    }
 }
 
 pub(super) fn error(text: impl Display) {

@@ -110,6 +110,9 @@ impl Exchange {
         self.ticket.iter().for_each(|_| {
             self.sent.trace(&self.shared, &Value::Null, None, Some((status.as_str().into(), &body)))
         });
+        if matches!(status.as_u16(), 429 | 529) {
+            self.shared.plan.pool.iter().for_each(super::Pool::note_rate_limit);
+        }
         match fault(status, &body) {
             Some(fault) => self.note(|record| record.failed(&fault)),
             None => {

@@ -59,6 +59,8 @@ pub(super) struct Meter {
 pub(super) struct Ticket {
     meter: Arc<Meter>,
     number: u64,
+    /// The same call at its suite's meter.
+    pub(super) pooled: Option<Box<Ticket>>,
 }
 
 impl Meter {
@@ -81,7 +83,7 @@ impl Meter {
             (account.admitted, number) = (account.admitted + 1, account.admitted);
             account.in_flight.insert(number, bound);
         });
-        Ok(Ticket { meter: self.clone(), number })
+        Ok(Ticket { meter: self.clone(), number, pooled: None })
     }
 
     /// The limit that would be reached if each call in flight used its most.
@@ -110,6 +112,14 @@ impl Meter {
         Some(RunError::new(kind, message))
     }
 
+    pub(super) fn carry_over(&self, usd: f64) {
+        self.account.send_modify(|account| account.usd += usd);
+    }
+
+    pub(super) fn spent_usd(&self) -> f64 {
+        self.account.borrow().usd
+    }
+
     pub(super) fn spending(&self) -> Spending {
         let account = self.account.borrow();
         let usages = || account.models.values().map(|(usage, _)| usage);
@@ -136,7 +146,8 @@ impl Meter {
 
 impl Ticket {
     /// A reply that the provider broke off is paid for, and is no turn.
-    pub(super) fn charge(self, charge: &Charge, is_turn: bool) {
+    pub(super) fn charge(mut self, charge: &Charge, is_turn: bool) {
+        self.pooled.take().into_iter().for_each(|ticket| ticket.charge(charge, is_turn));
         self.meter.account.send_modify(|account| {
             account.usd += charge.counted_usd;
             account.tokens = account.tokens.saturating_add(charge.tokens.total());

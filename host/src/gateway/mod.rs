@@ -16,6 +16,7 @@ mod meter;
 mod options;
 mod plan;
 mod policy;
+mod pool;
 mod price;
 mod question;
 mod recording;
@@ -46,8 +47,9 @@ pub(crate) use egress::{Egress, Phase};
 pub use endpoint::Endpoint;
 pub use options::{GatewayOptions, Usd};
 pub(crate) use plan::{Access, Caller, Plan};
+pub(crate) use pool::Pool;
 pub use price::{Price, Rates};
-pub(crate) use question::{Question, Reply};
+pub(crate) use question::{Image, Question, Reply};
 pub use recording::Volatile;
 use shared::Shared;
 pub(crate) use upstream::{credentials_file, is_for_the_gateway_alone};
@@ -134,6 +136,11 @@ impl Gateway {
         } else {
             record.silence.saturating_sub(CLOSING_GRACE)
         }
+    }
+
+    /// How long its calls have waited for their turn at a suite's budget.
+    pub(crate) fn queued(&self) -> Duration {
+        self.shared.record().queued
     }
 
     /// Revokes the placeholder and settles the account.

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{AllowedHost, Price};
+use super::{AllowedHost, Pool, Price};
 use crate::Limit;
 use crate::value::text_or_number;
 
@@ -75,10 +75,10 @@ pub struct GatewayOptions {
     /// Answer from this recording in the model's place. Needs no key
     #[arg(long, value_name = "FILE")]
     pub replay: Option<PathBuf>,
-    /// Whether its recording is one of a folder of them.
+    /// Set in a suite.
     #[arg(skip)]
     #[serde(skip)]
-    pub(crate) is_for_a_suite: bool,
+    pub(crate) pool: Option<Pool>,
 }
 
 impl GatewayOptions {
@@ -104,12 +104,18 @@ impl GatewayOptions {
             script: self.script.or(defaults.script),
             record: self.record.or(defaults.record),
             replay: self.replay.or(defaults.replay),
-            is_for_a_suite: self.is_for_a_suite,
+            pool: self.pool,
         }
     }
 
     pub(crate) fn budget_usd(&self) -> Option<f64> {
         self.budget.map_or(Some(DEFAULT_BUDGET), Limit::amount).map(|usd| usd.0)
+    }
+
+    /// Whether the user set one, for the run or for its suite.
+    pub(crate) fn asks_for_budget(&self) -> bool {
+        matches!(self.budget, Some(Limit::At(_)))
+            || self.pool.as_ref().is_some_and(Pool::has_budget)
     }
 
     pub(crate) fn names_hosts(&self) -> bool {

@@ -7,7 +7,7 @@ use super::price::Prices;
 use super::recording::{Player, Recorder, Volatile};
 use super::script::Script;
 use super::upstream::{Providers, Upstream};
-use super::{Dialect, GatewayOptions};
+use super::{Dialect, GatewayOptions, Pool};
 use crate::environment::Variables;
 use crate::http::Network;
 use crate::secret::Keys;
@@ -47,6 +47,7 @@ pub(crate) struct Plan {
     pub(super) limits: Limits,
     /// The user's own budget must count every call. The default one counts those that it can.
     pub(super) is_budget_asked_for: bool,
+    pub(super) pool: Option<Pool>,
     pub(super) prices: Prices,
     pub(super) allowed_features: Vec<String>,
     pub(super) dialers: Option<Dialers>,
@@ -100,13 +101,14 @@ impl Plan {
             recorder: options
                 .record
                 .as_deref()
-                .map(|path| Recorder::new(path, options.is_for_a_suite, keys.all.clone()))
+                .map(|path| Recorder::new(path, options.pool.is_some(), keys.all.clone()))
                 .transpose()?,
             token,
             keys,
             upstream,
             limits,
-            is_budget_asked_for: matches!(options.budget, Some(Limit::At(_))),
+            is_budget_asked_for: options.asks_for_budget(),
+            pool: options.pool.clone(),
             prices: Prices(options.prices.clone().unwrap_or_default()),
             allowed_features: options.allow_provider_features.clone().unwrap_or_default(),
             dialers: options.names_hosts().then(|| Dialers::new(options, &network)).transpose()?,

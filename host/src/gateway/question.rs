@@ -21,8 +21,15 @@ pub(crate) struct Question {
     pub(crate) model: String,
     pub(crate) system: String,
     pub(crate) prompt: String,
+    pub(crate) images: Vec<Image>,
     pub(crate) tool: &'static str,
     pub(crate) schema: Value,
+}
+
+#[derive(Clone)]
+pub(crate) struct Image {
+    pub(crate) media_type: &'static str,
+    pub(crate) base64: String,
 }
 
 /// A reply in any of the APIs.
@@ -84,10 +91,31 @@ impl Direct {
 }
 
 impl Question {
+    fn content(&self) -> Value {
+        if self.images.is_empty() {
+            return self.prompt.as_str().into();
+        }
+        let image = |Image { media_type, base64 }: &Image| {
+            let url = || format!("data:{media_type};base64,{base64}");
+            match self.dialect {
+                Dialect::Messages => {
+                    json!({"type": "image", "source": {"type": "base64", "media_type": media_type, "data": base64}})
+                }
+                Dialect::Responses => json!({"type": "input_image", "image_url": url()}),
+                Dialect::Chat => json!({"type": "image_url", "image_url": {"url": url()}}),
+            }
+        };
+        let kind = if self.dialect == Dialect::Responses { "input_text" } else { "text" };
+        [json!({"type": kind, "text": self.prompt})]
+            .into_iter()
+            .chain(self.images.iter().map(image))
+            .collect()
+    }
+
     fn request(&self) -> Value {
-        let Self { model, system, prompt, tool, schema, .. } = self;
+        let Self { model, system, tool, schema, .. } = self;
         let (user, description) =
-            (json!({"role": "user", "content": prompt}), "Gives your answer.");
+            (json!({"role": "user", "content": self.content()}), "Gives your answer.");
         match self.dialect {
             Dialect::Messages => json!({
                 "model": model, "max_tokens": MAX_OUTPUT_TOKENS, "system": system, "messages": [user],

@@ -97,7 +97,7 @@ pub(super) async fn pass_on(
             shared.record().uncounted(error);
             refusal
         })?;
-        ticket = Some(shared.meter.admit(bound).await.map_err(|limit| shared.stop(limit))?);
+        ticket = Some(shared.admit(bound).await.map_err(|limit| shared.stop(limit))?);
     }
     // A call that waited its turn may find that the one before it has ended the run.
     if let Some(error) = shared.stopped() {

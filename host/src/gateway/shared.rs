@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::audit::Audit;
-use super::meter::Meter;
+use super::meter::{Bound, Meter, Ticket};
 use super::plan::no_price;
 use super::price::Prices;
 use super::reply::{Response, refusal};
@@ -23,6 +23,8 @@ use crate::{Progress, text};
 
 /// Of each kind of note. The sandbox can cause any number, and the audit log has them all.
 const MAX_NOTES: usize = 50;
+
+const QUEUE_TICK: Duration = Duration::from_millis(100);
 
 pub(super) struct Shared {
     pub(super) plan: Plan,
@@ -44,6 +46,7 @@ pub(super) struct Record {
     /// In the latest call.
     pub(super) fault: Option<RunError>,
     pub(super) silence: Duration,
+    pub(super) queued: Duration,
     /// The provider runs the agent's commands, and is silent while one lasts.
     pub(super) runs_tools: bool,
     /// For each model as it is asked for, its latest cost over that at typical rates.
@@ -132,6 +135,23 @@ impl Shared {
 
     pub(super) fn record(&self) -> MutexGuard<'_, Record> {
         self.record.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits until the run's limits and its suite's budget both have room for the call.
+    pub(super) async fn admit(&self, bound: Bound) -> Result<Ticket, RunError> {
+        let mut ticket = self.meter.admit(bound).await?;
+        if let Some(pool) = self.plan.pool.as_ref().filter(|pool| pool.has_budget()) {
+            let mut admitting = std::pin::pin!(pool.admit(bound));
+            // Counted as it goes, since the run may end while the call still waits.
+            let admitted = loop {
+                match tokio::time::timeout(QUEUE_TICK, &mut admitting).await {
+                    Ok(admitted) => break admitted?,
+                    Err(_) => self.record().queued += QUEUE_TICK,
+                }
+            };
+            ticket.pooled = Some(Box::new(admitted));
+        }
+        Ok(ticket)
     }
 
     pub(super) fn stopped(&self) -> Option<RunError> {

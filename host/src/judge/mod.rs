@@ -163,6 +163,7 @@ impl Runner {
                         model,
                         system,
                         prompt,
+                        images: Vec::new(),
                         tool: VERDICT_TOOL,
                         schema,
                     },

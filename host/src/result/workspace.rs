@@ -26,7 +26,7 @@ pub struct WorkspaceReport {
     pub left_out: Vec<Skipped>,
     /// What was not written back.
     pub refused: Vec<Skipped>,
-    /// For a read-only run with changes, the patch's name in the run folder.
+    /// The patch's name in the run folder: of a read-only run with changes, or of a suite's trial if it has them all.
     pub patch: Option<String>,
 }
 

@@ -124,7 +124,7 @@ fn asked(options: &RunOptions, task: Option<&Task>) -> Vec<(Feature, &'static st
         (task.is_some_and(|it| it.verdict_schema.is_some()), Feature::Judge, "a judge's verdict"),
         (command.is_some(), Feature::Command, "--command"),
         (!fields.is_empty(), Feature::Command, "--field"),
-        (set(&gateway.budget), Feature::Limits, "--budget"),
+        (gateway.asks_for_budget(), Feature::Limits, "--budget"),
         (set(&gateway.max_tokens), Feature::Limits, "--max-tokens"),
         (set(&gateway.max_turns), Feature::Limits, "--max-turns"),
         (gateway.script.is_some(), Feature::Replay, "--script"),

@@ -23,7 +23,7 @@ use crate::result::{ErrorKind, RunError};
 use crate::run_folder::RunFolder;
 use crate::sandbox::{Cleanup, Sandbox};
 use crate::telemetry::{Subject, Trace};
-use crate::workspace::{self, Copied, Fetched, Settled, WorkspaceError};
+use crate::workspace::{self, Copied, Fate, Fetched, Settled, WorkspaceError};
 use crate::{ConfigError, Progress, RunResult};
 
 /// A request that has passed every check.
@@ -163,9 +163,13 @@ impl Job {
         self.result.warnings.extend(sandbox.exposures());
         // Before the write-back, which could put a link on the way to its file.
         self.save_recording().await;
-        let read_only = self.request.options.read_only == Some(true);
+        let fate = match (self.request.options.read_only, self.request.options.keeps_patch) {
+            (Some(true), _) => Fate::Patch,
+            (_, true) => Fate::Both,
+            _ => Fate::WriteBack,
+        };
         let settling = OptionFuture::from(fetched.map(|it| {
-            it.settle(read_only, self.folder.clone(), self.request.credentials.keys.passed.clone())
+            it.settle(fate, self.folder.clone(), self.request.credentials.keys.passed.clone())
         }));
         let (ended, settled) = if self.request.spec.cleanup() == Cleanup::OnSuccess {
             // Work that could not be written back is most worth keeping.

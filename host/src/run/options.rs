@@ -98,6 +98,10 @@ pub struct RunOptions {
     #[arg(skip)]
     #[serde(skip)]
     pub(crate) concealed: Vec<PathBuf>,
+    /// Whether changes that are written back are saved as a patch too.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub(crate) keeps_patch: bool,
     /// Set for a judge.
     #[arg(skip)]
     #[serde(skip)]
@@ -138,6 +142,7 @@ impl RunOptions {
             origin: self.origin.or(defaults.origin),
             exhibit: self.exhibit,
             concealed: self.concealed,
+            keeps_patch: self.keeps_patch,
         }
     }
 

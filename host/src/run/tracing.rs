@@ -3,7 +3,7 @@
 use super::credentials::Credentials;
 use super::{RunOptions, Runner};
 use crate::secret::Scrubber;
-use crate::telemetry::{Destination, Outlet, Score, Undelivered};
+use crate::telemetry::{Destination, Outlet, Score, Tracker, Undelivered};
 use crate::{ConfigError, RunResult};
 
 impl Runner {
@@ -88,6 +88,18 @@ impl Runner {
         );
         credentials
             .map_or_else(|_| crate::secret::MARK.into(), |it| it.keys.all.with(&[]).text(text))
+    }
+
+    /// The MLflow server at `url`, or else the one that the variables name.
+    pub(crate) fn tracker(
+        &self,
+        options: &RunOptions,
+        url: Option<&str>,
+        experiment: &str,
+    ) -> Result<Option<Tracker>, ConfigError> {
+        let credentials =
+            Credentials::gather(&self.context.environment, options, &self.telemetry.destinations)?;
+        Tracker::find(url, experiment, &credentials.variables(&self.context.environment))
     }
 
     /// What a run with these merged options would scrub, and where its telemetry would go.

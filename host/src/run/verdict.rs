@@ -106,7 +106,10 @@ pub(super) fn decide(
                 format_args!("the provider sent nothing for {}", format_duration(silence)),
             )
         });
-    if let Some(fault) = gateway.fault().or(outage).filter(|_| waited_on_model) {
+    let queued = limit.filter(|&limit| gateway.queued() >= limit / 10).map(|_| {
+        RunError::new(ErrorKind::Host, format_args!("its calls waited {:.1}s for the suite's budget, and then it timed out: raise --budget or lower --jobs", gateway.queued().as_secs_f64()))
+    });
+    if let Some(fault) = gateway.fault().or(outage).or(queued).filter(|_| waited_on_model) {
         result.warnings.extend(limit.map(|_| error.message.clone()));
         error = fault;
         result.is_partial = true;

@@ -1,13 +1,12 @@
 //! A run against an earlier one, case by case, so that a difference in the choice of cases is none in the agent.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::fmt;
+
+use serde::Serialize;
 
 use super::result::{Gate, Outcome, SuiteResult, Trial};
 use super::verdict;
-use crate::result::SCHEMA_VERSION;
-use crate::run_folder::{MAX_RESULT_BYTES, RESULT};
-use crate::{ConfigError, text};
 
 /// A difference that chance would give more often than this could be noise.
 const SIGNIFICANCE: f64 = 0.05;
@@ -15,63 +14,81 @@ const SIGNIFICANCE: f64 = 0.05;
 /// The format's own limit on the fall of a judge's mean.
 const MAX_FALL: f64 = 0.5;
 
-impl SuiteResult {
-    /// The result in a suite's run folder.
-    pub fn load(folder: &Path) -> Result<Self, ConfigError> {
-        let path = folder.join(RESULT);
-        match serde_json::from_str::<Self>(&text::read_file(&path, MAX_RESULT_BYTES)?) {
-            Ok(result) if result.schema_version <= SCHEMA_VERSION => {
-                Ok(Self { run_dir: folder.into(), ..result })
-            }
-            Ok(_) => Err(ConfigError::File { path, reason: "a later release wrote it".into() }),
-            Err(error) => Err(ConfigError::File {
-                path,
-                reason: format!("it is not the result of a suite: {error}"),
-            }),
-        }
+/// Two runs, on the cases that both have decided.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Comparison {
+    /// How many those are.
+    pub cases: usize,
+    /// Those where this run did better.
+    pub better: usize,
+    /// Those where it did worse.
+    pub worse: usize,
+    /// How often chance would split them so unevenly, by a two-sided sign test.
+    pub p: f64,
+}
+
+impl Comparison {
+    fn of(changes: &[f64]) -> Self {
+        let [better, worse] =
+            [1.0, -1.0].map(|sign| changes.iter().filter(|&&change| change * sign > 1e-9).count());
+        Self { cases: changes.len(), better, worse, p: sign_test(better, worse) }
     }
 }
 
-/// Both are sorted by case. `open` trials of this run are undecided or missing.
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self { cases, better, worse, p }, reading) =
+            (self, if self.p < SIGNIFICANCE { "is unlikely to be" } else { "could be" });
+        write!(
+            f,
+            "of {cases} cases in both runs {better} are better and {worse} worse, which {reading} noise: p = {p:.3}"
+        )
+    }
+}
+
+impl SuiteResult {
+    /// This run against another, by each case's share of trials that passed.
+    pub fn compare(&self, other: &Self) -> Comparison {
+        Comparison::of(&changes(&self.trials, &other.trials, verdict::share_passed))
+    }
+
+    /// The same, by one judge's mean.
+    pub fn compare_by(&self, judge: &str, other: &Self) -> Comparison {
+        Comparison::of(&changes(&self.trials, &other.trials, |trials| {
+            verdict::as_gated(judge, trials).mean
+        }))
+    }
+}
+
+/// How a figure has changed in each case. Both are sorted by case.
+fn changes(now: &[Trial], before: &[Trial], figure: impl Fn(&[Trial]) -> Option<f64>) -> Vec<f64> {
+    let before: BTreeMap<_, _> =
+        before.chunk_by(|a, b| a.case == b.case).map(|trials| (&trials[0].case, trials)).collect();
+    now.chunk_by(|a, b| a.case == b.case)
+        .filter_map(|trials| Some(figure(trials)? - figure(before.get(&trials[0].case)?)?))
+        .collect()
+}
+
+/// `open` trials of this run are undecided or missing.
 pub(super) fn gates<'a>(
     now: &[Trial],
     before: &[Trial],
     open: usize,
     judges: impl Iterator<Item = &'a str>,
 ) -> Vec<Gate> {
-    let before: BTreeMap<_, _> =
-        before.chunk_by(|a, b| a.case == b.case).map(|trials| (&trials[0].case, trials)).collect();
-    let pairs: Vec<_> = now
-        .chunk_by(|a, b| a.case == b.case)
-        .filter_map(|trials| Some((trials, *before.get(&trials[0].case)?)))
-        .collect();
-    let changes = |figure: &dyn Fn(&[Trial]) -> Option<f64>| {
-        pairs
-            .iter()
-            .filter_map(|(now, before)| Some(figure(now)? - figure(before)?))
-            .collect::<Vec<_>>()
-    };
-
-    let passes = changes(&verdict::share_passed);
-    let [better, worse] =
-        [1.0, -1.0].map(|sign| passes.iter().filter(|&&change| change * sign > 0.0).count());
-    let (chance, could_turn) = (
-        sign_test(better, worse),
-        worse + open > better && sign_test(better, worse + open) < SIGNIFICANCE,
-    );
-    let outcome = match worse > better + open && sign_test(better + open, worse) < SIGNIFICANCE {
+    let comparison @ Comparison { cases, better, worse, .. } =
+        Comparison::of(&changes(now, before, verdict::share_passed));
+    let is_worse = |better, worse| worse > better && sign_test(better, worse) < SIGNIFICANCE;
+    let outcome = match is_worse(better + open, worse) {
         true => Outcome::Fail,
-        false if could_turn || passes.is_empty() => Outcome::Error,
+        false if is_worse(better, worse + open) || cases == 0 => Outcome::Error,
         false => Outcome::Pass,
     };
-    let reading = if chance < SIGNIFICANCE { "is unlikely to be" } else { "could be" };
-    let detail = format!(
-        "of {} cases in both runs {better} are better and {worse} worse, which {reading} noise: p = {chance:.3}",
-        passes.len()
-    );
-    let mut gates = vec![Gate { name: "--baseline".into(), outcome, detail }];
+    let mut gates =
+        vec![Gate { name: "--baseline".into(), outcome, detail: comparison.to_string() }];
     for judge in judges {
-        let changes = changes(&|trials| verdict::as_gated(judge, trials).mean);
+        let changes = changes(now, before, |trials| verdict::as_gated(judge, trials).mean);
         let change = changes.iter().sum::<f64>() / changes.len() as f64;
         gates.extend((!changes.is_empty()).then(|| Gate {
             name: format!("{judge}.baseline"),

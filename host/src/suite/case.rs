@@ -11,6 +11,8 @@ use crate::withheld::ANNOTATIONS;
 
 pub(super) const INPUTS: [&str; 3] = ["input.yaml", "input.yml", "input.json"];
 
+pub(super) const ANSWERS: &str = "answers.yaml";
+
 pub(super) struct Case {
     pub(super) id: String,
     pub(super) folder: PathBuf,
@@ -23,6 +25,10 @@ impl Case {
 
     pub(super) fn annotations(&self) -> Result<Value, ConfigError> {
         self.first_of(&[ANNOTATIONS])
+    }
+
+    pub(super) fn answers(&self) -> Result<Value, ConfigError> {
+        self.first_of(&[ANSWERS])
     }
 
     fn first_of(&self, names: &[&str]) -> Result<Value, ConfigError> {

@@ -14,14 +14,14 @@ const TEXT_BYTES: usize = 50_000;
 const MAX_BYTES: usize = 128 << 20;
 
 #[derive(Default)]
-pub(super) struct Events {
+pub(crate) struct Events {
     list: Vec<Value>,
     tool_names: HashMap<String, String>,
     bytes: usize,
 }
 
 impl Events {
-    pub(super) fn add(&mut self, message: &Message) -> Result<(), &'static str> {
+    pub(crate) fn add(&mut self, message: &Message) -> Result<(), &'static str> {
         let cut = |text: &str| text::abridge(text, TEXT_BYTES).into_owned();
         let mut event = match &message.kind {
             MessageKind::Generation { text, thinking, tool_calls, .. } => {
@@ -55,7 +55,7 @@ impl Events {
         }
     }
 
-    pub(super) fn finish(mut self, cost_usd: Option<f64>) -> Vec<Value> {
+    pub(crate) fn finish(mut self, cost_usd: Option<f64>) -> Vec<Value> {
         self.list
             .iter_mut()
             .filter(|event| event["type"] == "result")

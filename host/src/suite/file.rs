@@ -6,31 +6,13 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::result::Threshold;
 use super::yaml;
 use crate::ConfigError;
 use crate::agent::{CommandLine, PermissionMode};
 
 /// Keys that are prose, or that concern no single run.
-const WITHOUT_EFFECT: [&str; 9] = [
-    "description",
-    "schema",
-    "types",
-    "generation",
-    "matrix",
-    "batch_pattern",
-    "hook",
-    "mode",
-    "inputs",
-];
-
-/// What changes a run's meaning and is not supported: a pointer to it, and what it is called.
-const UNSUPPORTED: [(&str, &str); 5] = [
-    ("/execution/steps", "execution.steps"),
-    ("/runner/workspace_mode", "runner.workspace_mode"),
-    ("/inputs/tools", "inputs.tools"),
-    ("/hooks/before_scoring", "hooks.before_scoring"),
-    ("/models/providers", "models.providers"),
-];
+const WITHOUT_EFFECT: [&str; 5] = ["description", "schema", "types", "generation", "matrix"];
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
@@ -42,17 +24,21 @@ pub(super) struct File {
     pub(super) models: Models,
     pub(super) permissions: Permissions,
     pub(super) dataset: Dataset,
+    pub(super) inputs: Inputs,
     pub(super) outputs: Vec<Output>,
     pub(super) traces: BTreeMap<String, bool>,
     pub(super) hooks: Hooks,
     pub(super) judges: Vec<Judge>,
     pub(super) thresholds: BTreeMap<String, Threshold>,
+    pub(super) reward: Option<Reward>,
+    pub(super) mlflow: Option<Mlflow>,
     pub(super) sandbox: Map<String, Value>,
 }
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
 pub(super) struct Execution {
+    pub(super) mode: Mode,
     pub(super) skill: Option<String>,
     pub(super) prompt: Option<String>,
     pub(super) arguments: String,
@@ -61,11 +47,43 @@ pub(super) struct Execution {
     pub(super) parallelism: Option<usize>,
     pub(super) env: Map<String, Value>,
     pub(super) project_hooks: Option<bool>,
+    pub(super) steps: Vec<Step>,
+}
+
+#[derive(Deserialize, Default, Clone, Copy, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Mode {
+    #[default]
+    Case,
+    Batch,
 }
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
+pub(super) struct Step {
+    pub(super) id: String,
+    #[serde(rename = "name")]
+    pub(super) _name: Option<String>,
+    pub(super) skill: Option<String>,
+    pub(super) prompt: Option<String>,
+    pub(super) arguments: String,
+    pub(super) env: Map<String, Value>,
+    pub(super) timeout: Option<f64>,
+    pub(super) max_budget_usd: Option<f64>,
+    pub(super) runner: Option<Runner>,
+    pub(super) on_failure: Option<OnFailure>,
+}
+
+#[derive(Deserialize, Clone, Copy, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum WorkspaceMode {
+    Repo,
+}
+
+#[derive(Deserialize, Default, Clone)]
+#[serde(default)]
 pub(super) struct Runner {
+    pub(super) workspace_mode: Option<WorkspaceMode>,
     #[serde(rename = "type")]
     pub(super) agent: Option<String>,
     pub(super) command: Option<CommandLine>,
@@ -83,6 +101,20 @@ pub(super) struct Models {
     pub(super) skill: Option<String>,
     pub(super) subagent: Option<String>,
     pub(super) judge: Option<String>,
+    pub(super) hook: Option<String>,
+    pub(super) providers: Providers,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub(super) struct Providers {
+    pub(super) openrouter: super::openrouter::Settings,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub(super) struct Inputs {
+    pub(super) tools: Vec<super::tools::Handler>,
 }
 
 #[derive(Deserialize, Default)]
@@ -116,6 +148,7 @@ pub(super) enum GivenFile {
 pub(super) struct Output {
     pub(super) path: Option<PathBuf>,
     pub(super) tool: Option<String>,
+    pub(super) batch_pattern: Option<String>,
 }
 
 #[derive(Deserialize, Default)]
@@ -132,13 +165,45 @@ pub(super) struct Judge {
     pub(super) context: Vec<PathBuf>,
     pub(super) builtin: Option<String>,
     pub(super) check: Option<String>,
-    pub(super) agent: Map<String, Value>,
+    pub(super) step: Option<String>,
+    pub(super) agent: Option<AgentJudge>,
     pub(super) llm_rubric: Option<String>,
     pub(super) prompt: Option<String>,
     pub(super) prompt_file: Option<PathBuf>,
     pub(super) module: Option<String>,
     pub(super) function: Option<String>,
     pub(super) command: Option<String>,
+}
+
+#[derive(Deserialize, Default, Clone)]
+#[serde(default)]
+pub(super) struct AgentJudge {
+    pub(super) runner: Runner,
+    pub(super) allowed_tools: Option<Vec<Value>>,
+    pub(super) inputs: Option<Vec<PathBuf>>,
+    pub(super) context: Vec<PathBuf>,
+    pub(super) timeout: Option<f64>,
+    pub(super) max_budget_usd: Option<f64>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub(super) struct Reward {
+    pub(super) judge: Option<String>,
+    pub(super) normalize: bool,
+    pub(super) formula: Option<String>,
+    pub(super) weights: BTreeMap<String, f64>,
+    pub(super) raw: Vec<String>,
+    pub(super) score_range: Option<[f64; 2]>,
+    pub(super) gate: Option<bool>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub(super) struct Mlflow {
+    pub(super) experiment: Option<String>,
+    pub(super) tracking_uri: Option<String>,
+    pub(super) tags: Map<String, Value>,
 }
 
 #[derive(Deserialize, Clone, Copy, PartialEq)]
@@ -154,6 +219,9 @@ pub(super) enum Feedback {
 pub(super) struct Hooks {
     pub(super) before_all: Vec<Hook>,
     pub(super) before_each: Vec<Hook>,
+    pub(super) before_step: Vec<Hook>,
+    pub(super) after_step: Vec<Hook>,
+    pub(super) before_scoring: Vec<Hook>,
     pub(super) after_each: Vec<Hook>,
     pub(super) after_all: Vec<Hook>,
     pub(super) before_report: Vec<Hook>,
@@ -174,14 +242,19 @@ pub(super) enum OnFailure {
     Continue,
 }
 
-/// A misspelt key here would open the gate.
-#[derive(Deserialize, Default)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Threshold {
-    pub(super) min_pass_rate: Option<f64>,
-    pub(super) min_mean: Option<f64>,
-    pub(super) min_win_rate: Option<f64>,
-    pub(super) max_error_rate: Option<f64>,
+impl File {
+    pub(super) fn is_batch(&self) -> bool {
+        self.execution.mode == Mode::Batch
+    }
+
+    /// As the format has it, the key takes effect only with a prompt for each case.
+    pub(super) fn is_in_repo(&self) -> bool {
+        self.runner.workspace_mode.is_some() && self.execution.prompt.is_some() && !self.is_batch()
+    }
+
+    pub(super) fn output_paths(&self) -> impl Iterator<Item = &Path> {
+        self.outputs.iter().filter_map(|output| output.path.as_deref())
+    }
 }
 
 pub(super) struct Loaded {
@@ -189,23 +262,14 @@ pub(super) struct Loaded {
     /// With the base last.
     pub(super) paths: Vec<PathBuf>,
     pub(super) ignored_keys: Vec<String>,
+    /// With its layers merged.
+    pub(super) whole: Value,
 }
 
 pub(super) fn load(path: &Path) -> Result<Loaded, ConfigError> {
     let refuse = |reason: String| ConfigError::File { path: path.into(), reason };
     let (mut value, paths) = yaml::read_layers(path)?;
     drop_empty(&mut value);
-    let in_batches = value["execution"]
-        .get("mode")
-        .filter(|&mode| mode != "case")
-        .map(|mode| format!("execution.mode {mode}"));
-    let used =
-        UNSUPPORTED.iter().filter(|it| value.pointer(it.0).is_some()).map(|it| it.1.to_owned());
-    if let Some(unsupported) =
-        in_batches.into_iter().chain(used).reduce(|all, more| format!("{all}, {more}"))
-    {
-        return Err(refuse(format!("Cofferdam cannot run a suite with {unsupported}")));
-    }
     let mut ignored_keys = Vec::new();
     let mut note =
         |key: serde_ignored::Path<'_>| ignored_keys.push(key.to_string().replace(".?", ""));
@@ -214,16 +278,15 @@ pub(super) fn load(path: &Path) -> Result<Loaded, ConfigError> {
             .map_err(|error| refuse(error.to_string()))?;
     ignored_keys
         .retain(|key| !WITHOUT_EFFECT.contains(&key.rsplit('.').next().unwrap_or_default()));
-    file.execution.skill = file
-        .execution
+    file.execution.skill = file.execution.skill.take().or(file
         .skill
         .take()
-        .or(file.skill.take().filter(|_| file.execution.prompt.is_none()));
-    Ok(Loaded { file, paths, ignored_keys })
+        .filter(|_| file.execution.prompt.is_none() && file.execution.steps.is_empty()));
+    Ok(Loaded { file, paths, ignored_keys, whole: value })
 }
 
 /// A key with nothing under it is as good as absent, apart from in what is handed on.
-fn drop_empty(value: &mut Value) {
+pub(super) fn drop_empty(value: &mut Value) {
     match value {
         Value::Object(fields) => fields.retain(|key, item| {
             if !matches!(key.as_str(), "arguments" | "settings" | "env" | "sandbox") {

@@ -28,6 +28,9 @@ const CONDITION_TIMEOUT: Duration = Duration::from_secs(30);
 pub(super) enum Phase {
     BeforeAll,
     BeforeEach,
+    BeforeStep,
+    AfterStep,
+    BeforeScoring,
     AfterEach,
     AfterAll,
     BeforeReport,
@@ -41,10 +44,20 @@ pub(super) struct Handed {
 }
 
 /// The trial that a hook is for.
+#[derive(Clone, Copy)]
 pub(super) struct Place<'a> {
     pub(super) case: &'a Case,
     pub(super) key: &'a str,
     pub(super) workspace: &'a Path,
+    pub(super) step: Option<AtStep<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct AtStep<'a> {
+    pub(super) id: &'a str,
+    pub(super) number: usize,
+    /// Once it has run.
+    pub(super) exit_code: Option<i16>,
 }
 
 pub(super) struct Hooks {
@@ -69,6 +82,11 @@ impl Hooks {
         })
     }
 
+    /// Their `AGENT_EVAL_WORKSPACE`.
+    pub(super) fn shared(&self) -> &Path {
+        self.shared.path()
+    }
+
     /// Runs a phase's hooks in turn. Those that tidy up all run, also after a signal. Gives the first failure that counts.
     pub(super) async fn run(
         &self,
@@ -80,12 +98,20 @@ impl Hooks {
         let (name, hooks) = match phase {
             Phase::BeforeAll => ("before_all", &all.before_all),
             Phase::BeforeEach => ("before_each", &all.before_each),
+            Phase::BeforeStep => ("before_step", &all.before_step),
+            Phase::AfterStep => ("after_step", &all.after_step),
+            Phase::BeforeScoring => ("before_scoring", &all.before_scoring),
             Phase::AfterEach => ("after_each", &all.after_each),
             Phase::AfterAll => ("after_all", &all.after_all),
             Phase::BeforeReport => ("before_report", &all.before_report),
         };
-        let (prepares, mut outcome) =
-            (matches!(phase, Phase::BeforeAll | Phase::BeforeEach), Ok(()));
+        let (prepares, mut outcome) = (
+            matches!(
+                phase,
+                Phase::BeforeAll | Phase::BeforeEach | Phase::BeforeStep | Phase::BeforeScoring
+            ),
+            Ok(()),
+        );
         let files =
             OUTPUTS.map(|file| place.map_or(self.shared.path(), |it| it.workspace).join(file));
         for (index, hook) in hooks.iter().enumerate() {
@@ -93,7 +119,13 @@ impl Hooks {
             files.iter().for_each(|file| drop(fs::remove_file(file)));
             let log = format!(
                 "hooks/{name}{}.{}.log",
-                place.map(|it| format!(".{}", it.key)).unwrap_or_default(),
+                place
+                    .map(|it| format!(
+                        ".{}{}",
+                        it.key,
+                        it.step.map(|step| format!(".{}", step.id)).unwrap_or_default()
+                    ))
+                    .unwrap_or_default(),
                 index + 1
             );
             let ran =
@@ -173,10 +205,17 @@ impl Hooks {
             .env("AGENT_EVAL_RUN_ID", self.run_dir.file_name().unwrap_or_default());
         command.envs([
             ("AGENT_EVAL_WORKSPACE", self.shared.path()),
+            ("AGENT_EVAL_RUN_DIR", &self.run_dir),
             ("AGENT_EVAL_CONFIG", &plan.path),
             ("AGENT_EVAL_PROJECT_ROOT", &plan.root),
         ]);
-        if let Some(Place { case, workspace, .. }) = place {
+        if let Some(Place { case, workspace, step, .. }) = place {
+            for AtStep { id, number, exit_code } in step.iter() {
+                command
+                    .env("STEP_ID", id)
+                    .env("STEP_INDEX", number.to_string())
+                    .envs(exit_code.map(|code| ("STEP_EXIT_CODE", code.to_string())));
+            }
             command.env("CASE_ID", &case.id).env("CASE_INPUT", workspace.join("input.yaml"));
             command.envs([("CASE_WORKSPACE", *workspace), ("CASE_SOURCE_DIR", &case.folder)]);
         }

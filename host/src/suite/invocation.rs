@@ -1,18 +1,23 @@
 //! The suite's runner, models, permissions and sandbox, as the options of a run.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::case::Case;
-use super::file::File;
+use super::file::{self, File, OnFailure};
+use super::source::Source;
 use super::template::{python_text, render};
-use super::{SuiteOptions, refuse};
-use crate::agent::{Agent, Feature, PermissionMode, SettingSource, ToolRule};
+use super::{batch, refuse};
+use crate::agent::{
+    Agent, AgentOptions, CommandLine, Feature, PermissionMode, SettingSource, ToolRule,
+};
 use crate::sandbox::SandboxOptions;
 use crate::{Config, ConfigError, Environment, Limit, RunOptions, Runner, Usd};
+
+pub(super) const DEFAULT_AGENT: &str = "claude-code";
 
 const REPORT_BLOCKS: &str =
     "If a tool call is denied or blocked, say so in your reply. Do not look for a way around it.";
@@ -36,116 +41,138 @@ const OWN_PLACEHOLDERS: [&str; 10] = [
 
 pub(super) struct Invocation {
     pub(super) agent: &'static dyn Agent,
-    /// For every case.
+    /// The suite's own, which its judges draw on.
     pub(super) options: RunOptions,
+    /// One, for a suite that has none.
+    pub(super) steps: Vec<Step>,
+}
+
+/// One run of an agent, for every case.
+pub(super) struct Step {
+    pub(super) id: Option<String>,
+    pub(super) agent: &'static dyn Agent,
+    pub(super) options: RunOptions,
+    pub(super) may_fail: bool,
+    template: String,
 }
 
 impl Invocation {
+    /// `asked` goes over the file, and has the contender's model.
     pub(super) fn new(
         runner: &Runner,
-        file: &File,
-        suite: &SuiteOptions,
-        root: &Path,
-        answers: &[PathBuf],
+        source: &Source,
+        agent: Option<&str>,
+        asked: &RunOptions,
     ) -> Result<Self, ConfigError> {
-        let asked = &suite.run;
-        if asked.workspace.is_some() || asked.bind.is_some() || asked.read_only.is_some() {
-            return Err(refuse(
-                "--workspace, --bind or --read-only",
-                "each trial has a workspace of its own",
-            ));
-        } else if asked.gateway.budget.is_some() {
-            return Err(refuse(
-                "--budget",
-                "a suite has no budget as a whole; execution.max_budget_usd sets each trial's",
-            ));
-        }
+        let execution = &source.file.execution;
+        let whole = file::Step {
+            skill: execution.skill.clone(),
+            prompt: execution.prompt.clone(),
+            arguments: execution.arguments.clone(),
+            ..Default::default()
+        };
+        let step = |written| Step::new(runner, source, written, agent, asked);
+        let (own, mut steps) =
+            (step(&whole)?, execution.steps.iter().map(step).collect::<Result<Vec<_>, _>>()?);
+        let (agent, options) = (own.agent, own.options.clone());
+        steps.extend(steps.is_empty().then_some(own));
+        Ok(Self { agent, options, steps })
+    }
+}
+
+impl Step {
+    fn new(
+        runner: &Runner,
+        source: &Source,
+        written: &file::Step,
+        agent: Option<&str>,
+        asked: &RunOptions,
+    ) -> Result<Self, ConfigError> {
+        let Source { file, root, .. } = source;
+        let own = written.runner.as_ref().unwrap_or(&file.runner);
+        // A step that names its own agent keeps it, with the file's model.
+        let keeps_own = written
+            .runner
+            .as_ref()
+            .is_some_and(|it| it.agent.is_some() && it.agent != file.runner.agent);
         let agent = runner.agent(
-            suite.agent.as_deref().or(file.runner.agent.as_deref()).unwrap_or("claude-code"),
+            agent.filter(|_| !keeps_own).or(own.agent.as_deref()).unwrap_or(DEFAULT_AGENT),
         )?;
         let (abilities, mut options) =
             (agent.abilities(), sandbox(&file.sandbox, root, runner.environment())?);
-        let (own, settings) = (&file.runner, &mut options.agent);
-        settings.skill.clone_from(&file.execution.skill);
+        configure(&mut options, own, agent, runner.environment(), root);
+        let settings = &mut options.agent;
+        settings.skill.clone_from(&written.skill);
         settings.model.clone_from(&file.models.skill);
         settings.subagent_model.clone_from(&file.models.subagent);
-        settings.effort.clone_from(&own.effort);
-        settings.permission_mode = own.permission_mode;
-        settings.command = own.command.clone().filter(|_| abilities.has(Feature::Command));
-        settings.plugin_dirs =
-            Some(own.plugin_dirs.iter().map(|folder| root.join(folder)).collect())
-                .filter(|_| !own.plugin_dirs.is_empty());
-        settings.agent_settings.clone_from(&own.settings);
         (settings.allow_tools, settings.deny_tools) =
             (rules(&file.permissions.allow, false)?, rules(&file.permissions.deny, true)?);
         if !abilities.has(Feature::ToolRules) {
             // It would approve in advance, and this agent asks for no approval.
             settings.allow_tools = None;
         }
-        let orders = own
-            .system_prompt
-            .as_deref()
-            .into_iter()
-            .chain((!abilities.has(Feature::Command)).then_some(REPORT_BLOCKS));
-        settings.append_system_prompt =
-            Some(orders.collect::<Vec<_>>().join("\n\n")).filter(|it| !it.is_empty());
+        if file.is_in_repo()
+            && file.output_paths().next().is_none()
+            && abilities.has(Feature::ToolRules)
+        {
+            settings.deny_tools.get_or_insert_default().extend(
+                rules(&[serde_json::json!({"path": "./**", "tools": ["Edit", "Write"]})], true)?
+                    .into_iter()
+                    .flatten(),
+            );
+        }
         settings.setting_sources =
             abilities.has(Feature::SettingSources).then(|| vec![SettingSource::Project]);
-
-        if let Some(command) = asked.agent.command.clone().or(settings.command.clone()) {
-            // The format gives these to every runner, and a command takes those that it names.
-            let named = [
-                (&mut settings.skill, "agent"),
-                (&mut settings.model, "model"),
-                (&mut settings.subagent_model, "subagent_model"),
-                (&mut settings.effort, "effort"),
-            ];
-            named.into_iter().filter(|it| !command.uses(it.1)).for_each(|it| *it.0 = None);
-        }
-
-        let seconds = |seconds| {
-            Duration::try_from_secs_f64(seconds)
-                .map_err(|_| refuse("execution.timeout", "it is a number of seconds"))
-        };
-        options.timeout = file.execution.timeout.map(seconds).transpose()?;
-        options.gateway.budget = file.execution.max_budget_usd.map(|usd| Limit::At(Usd(usd)));
-        for (name, value) in own.env.iter().chain(&file.execution.env) {
-            match value.as_str().and_then(|text| text.strip_prefix('$')) {
-                Some(source) => options.env_from_host.extend(
-                    runner.environment().get(source).map(|_| (name.clone(), source.into())),
-                ),
-                None => options
-                    .env
-                    .extend((!value.is_null()).then(|| (name.clone(), python_text(value).into()))),
-            }
-        }
+        fit_command(settings, asked.agent.command.as_ref());
+        set_limits(
+            &mut options,
+            written.timeout.or(file.execution.timeout),
+            written.max_budget_usd.or(file.execution.max_budget_usd),
+        )?;
+        [&file.execution.env, &written.env]
+            .into_iter()
+            .for_each(|env| set_variables(&mut options, env, runner.environment()));
 
         let mut options = asked.clone().over(&options);
-        // Here they name folders, also where they are the runner's defaults.
-        let gateway = options.gateway.clone().over(&runner.defaults().gateway);
-        (options.gateway.record, options.gateway.replay) = (gateway.record, gateway.replay);
-        (options.bind, options.read_only, options.concealed) = (
+        file.models.providers.openrouter.route(&mut options);
+        (options.bind, options.read_only, options.keeps_patch) = (
             Some(false),
             (options.agent.permission_mode != Some(PermissionMode::Plan)).then_some(false),
-            answers.into(),
+            true,
         );
         let settings = &mut options.agent;
         if settings.command.is_none() && abilities.has(Feature::SubagentModel) {
             settings.subagent_model = settings.subagent_model.take().or(settings.model.clone());
         }
-        Ok(Self { agent, options })
+        Ok(Self {
+            id: Some(written.id.clone()).filter(|id| !id.is_empty()),
+            agent,
+            options,
+            may_fail: written.on_failure == Some(OnFailure::Continue),
+            template: written.prompt.clone().unwrap_or_else(|| written.arguments.clone()),
+        })
     }
 
-    /// The prompt or the skill's arguments, and the options but for the workspace and the folder.
+    /// Of its recording, for the trial with this key.
+    pub(super) fn name(&self, key: &str) -> String {
+        self.id.iter().fold(key.into(), |key, id| format!("{key}.step-{id}"))
+    }
+
+    /// The prompt or the skill's arguments, and the options but for the workspace and the folder. `earlier` tells of the steps so far.
     pub(super) fn for_case(
         &self,
         file: &File,
         case: &Case,
+        earlier: &Value,
     ) -> Result<(String, RunOptions), ConfigError> {
         let (input, mut options) = (case.input()?, self.options.clone());
-        let template = file.execution.prompt.as_ref().unwrap_or(&file.execution.arguments);
-        let prompt = render(template, &input)
-            .map_err(|reason| ConfigError::File { path: case.folder.clone(), reason })?;
+        let prompt = if file.is_batch() {
+            Ok(batch::prompt(&self.template, &input))
+        } else {
+            render(&self.template, &input, earlier)
+        };
+        let prompt =
+            prompt.map_err(|reason| ConfigError::File { path: case.folder.clone(), reason })?;
         let is_wanted = |name: &str| {
             !OWN_PLACEHOLDERS.contains(&name)
                 && self.options.agent.command.as_ref().is_some_and(|it| it.uses(name))
@@ -153,6 +180,69 @@ impl Invocation {
         let fields = input.as_object().into_iter().flatten().filter(|(name, _)| is_wanted(name));
         options.agent.fields.extend(fields.map(|(name, value)| (name.clone(), python_text(value))));
         Ok((prompt, options))
+    }
+}
+
+/// Takes over what a `runner` block says.
+pub(super) fn configure(
+    options: &mut RunOptions,
+    own: &file::Runner,
+    agent: &dyn Agent,
+    environment: &Environment,
+    root: &Path,
+) {
+    let (settings, is_command) = (&mut options.agent, agent.abilities().has(Feature::Command));
+    settings.effort.clone_from(&own.effort);
+    settings.permission_mode = own.permission_mode;
+    settings.command = own.command.clone().filter(|_| is_command);
+    settings.plugin_dirs = Some(own.plugin_dirs.iter().map(|folder| root.join(folder)).collect())
+        .filter(|_| !own.plugin_dirs.is_empty());
+    settings.agent_settings.clone_from(&own.settings);
+    let orders =
+        own.system_prompt.as_deref().into_iter().chain((!is_command).then_some(REPORT_BLOCKS));
+    settings.append_system_prompt =
+        Some(orders.collect::<Vec<_>>().join("\n\n")).filter(|it| !it.is_empty());
+    set_variables(options, &own.env, environment);
+}
+
+/// The format gives these to every runner, and a command takes those that it names.
+pub(super) fn fit_command(settings: &mut AgentOptions, asked: Option<&CommandLine>) {
+    if let Some(command) = asked.or(settings.command.as_ref()).cloned() {
+        let named = [
+            (&mut settings.skill, "agent"),
+            (&mut settings.model, "model"),
+            (&mut settings.subagent_model, "subagent_model"),
+            (&mut settings.effort, "effort"),
+        ];
+        named.into_iter().filter(|it| !command.uses(it.1)).for_each(|it| *it.0 = None);
+    }
+}
+
+pub(super) fn set_limits(
+    options: &mut RunOptions,
+    seconds: Option<f64>,
+    usd: Option<f64>,
+) -> Result<(), ConfigError> {
+    options.timeout = seconds
+        .map(Duration::try_from_secs_f64)
+        .transpose()
+        .map_err(|_| refuse("the suite's timeout", "it is a number of seconds"))?;
+    options.gateway.budget = usd.map(|usd| Limit::At(Usd(usd)));
+    Ok(())
+}
+
+fn set_variables(options: &mut RunOptions, env: &Map<String, Value>, environment: &Environment) {
+    for (name, value) in env {
+        options.env.remove(name);
+        options.env_from_host.remove(name);
+        match value.as_str().and_then(|text| text.strip_prefix('$')) {
+            Some(source) => options
+                .env_from_host
+                .extend(environment.get(source).map(|_| (name.clone(), source.into()))),
+            None => options
+                .env
+                .extend((!value.is_null()).then(|| (name.clone(), python_text(value).into()))),
+        }
     }
 }
 
@@ -176,7 +266,7 @@ fn sandbox(
 }
 
 /// A shell cannot be kept from a path, so to deny it one denies reading and editing there.
-fn rules(entries: &[Value], denies: bool) -> Result<Option<Vec<ToolRule>>, ConfigError> {
+pub(super) fn rules(entries: &[Value], denies: bool) -> Result<Option<Vec<ToolRule>>, ConfigError> {
     let mut rules = Vec::new();
     for mut entry in entries.iter().cloned() {
         if let Some(tools) = entry.get_mut("tools").and_then(Value::as_array_mut) {

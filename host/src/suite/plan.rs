@@ -1,153 +1,266 @@
-//! A suite with its options, read and checked. Nothing is started here.
+//! A suite with its options, for one contender. Nothing is started here.
 
-use std::path::{Component, Path, PathBuf};
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use super::case::{self, Case};
-use super::file::{self, File, GivenFile, Loaded};
+use serde_json::json;
+
+use super::case::Case;
+use super::file::GivenFile;
+use super::fingerprint::Fingerprint;
 use super::invocation::Invocation;
-use super::judges::Judge;
-use super::{SuiteOptions, SuiteResult, fingerprint, refuse, stage, store};
+use super::judges::{Judge, PAIRWISE, Pairwise};
+use super::result::Limits;
+use super::source::Source;
+use super::tools::Handlers;
+use super::{Contender, SuiteOptions, SuiteResult, refuse, reward, stage, store};
+use crate::gateway::Pool;
+use crate::judge::JudgeOptions;
 use crate::secret::Scrubber;
-use crate::{ConfigError, Runner};
+use crate::telemetry::Tracker;
+use crate::{ConfigError, GatewayOptions, RunOptions, Runner, Workspace};
 
 const MAX_DEFAULT_JOBS: usize = 16;
 
-pub(super) struct Plan {
-    pub(super) name: String,
-    /// The suite's file.
-    pub(super) path: PathBuf,
-    pub(super) baseline: Option<SuiteResult>,
-    /// What the file's paths are relative to: the current folder.
-    pub(super) root: PathBuf,
-    pub(super) file: File,
+/// What all of a suite's contenders have in common.
+pub(super) struct Setting {
+    pub(super) source: Source,
     pub(super) options: SuiteOptions,
     pub(super) cases: Vec<Case>,
-    pub(super) judges: Vec<Judge>,
-    pub(super) invocation: Invocation,
     pub(super) runner: Runner,
-    /// Where its runs go by default.
-    pub(super) runs: PathBuf,
+    pub(super) pool: Pool,
+}
+
+pub(super) struct Plan {
+    setting: Arc<Setting>,
+    /// Its place in the suite's folder, and among the recordings. Empty for a lone contender.
+    pub(super) place: PathBuf,
+    pub(super) baseline: Option<SuiteResult>,
+    pub(super) judges: Vec<Judge>,
+    pub(super) pairwise: Option<Pairwise>,
+    pub(super) handlers: Option<Handlers>,
+    pub(super) invocation: Invocation,
+    pub(super) tracker: Option<Tracker>,
     /// Real paths of what no agent may see: the suite, its cases, its judges and its runs.
     pub(super) answers: Vec<PathBuf>,
+    /// In repo mode, the project's files.
+    pub(super) repo_files: Vec<PathBuf>,
     pub(super) scrubber: Scrubber,
     pub(super) warnings: Vec<String>,
-    /// Changes with all that decides a trial's result.
-    pub(super) fingerprint: String,
+    pub(super) fingerprint: Fingerprint,
+}
+
+impl Deref for Plan {
+    type Target = Setting;
+
+    fn deref(&self) -> &Setting {
+        &self.setting
+    }
+}
+
+impl Deref for Setting {
+    type Target = Source;
+
+    fn deref(&self) -> &Source {
+        &self.source
+    }
 }
 
 impl Plan {
     pub(super) fn new(
-        runner: &Runner,
-        path: &Path,
-        options: SuiteOptions,
+        setting: Arc<Setting>,
+        contender: &Contender,
+        place: PathBuf,
     ) -> Result<Self, ConfigError> {
-        let (environment, mistake) = (runner.environment(), |reason: String| ConfigError::File {
-            path: path.into(),
-            reason,
-        });
-        let root = environment
-            .current_dir()
-            .and_then(|it| it.canonicalize().ok())
-            .ok_or_else(|| mistake("there is no current folder".into()))?;
-        let Loaded { file, paths, ignored_keys } = file::load(&root.join(path))?;
-        let mut warnings =
-            Vec::from_iter((!ignored_keys.is_empty()).then(|| {
-                format!("these keys of the suite are ignored: {}", ignored_keys.join(", "))
-            }));
-        check(&file).map_err(mistake)?;
+        let Setting { source, options, cases, runner, pool } = &*setting;
+        let (mut warnings, mistake) = (source.warnings.clone(), |reason| source.mistake(reason));
+        let (judges, pairwise) = Judge::all(source, runner).map_err(mistake)?;
+        source.file.reward.iter().try_for_each(|it| reward::check(it, &judges)).map_err(mistake)?;
+        check_min_pass_rate(options, &judges)?;
+        let handlers = Handlers::new(source, &mut warnings)?;
+        let secrets = judges
+            .iter()
+            .flat_map(|judge| &judge.secrets)
+            .chain(pairwise.iter().flat_map(|it| &it.source))
+            .chain(handlers.iter().flat_map(|it| &it.sources));
+        let answers = answers(&setting, secrets);
 
-        let base = paths.last().map_or(path, PathBuf::as_path);
-        let dataset =
-            file.dataset.path.as_ref().ok_or_else(|| mistake("it has no dataset.path".into()))?;
-        let dataset = [base.with_file_name(dataset), root.join(dataset)]
-            .into_iter()
-            .find(|it| it.is_dir())
-            .ok_or_else(|| mistake(format!("dataset.path {} is no folder", dataset.display())))?;
-        let cases = case::select(&dataset, &options)?;
-        let judges = Judge::all(&file, &root, environment, &mut warnings).map_err(mistake)?;
-        if let Some(rate) = options.min_pass_rate {
-            if !(0.0..=1.0).contains(&rate) {
-                return Err(refuse("--min-pass-rate", "it is from 0 to 1"));
-            } else if !judges.iter().any(Judge::may_be_boolean) {
-                return Err(refuse(
-                    "--min-pass-rate",
-                    "no judge of the suite says pass or fail, so it has no pass rate",
-                ));
-            }
-        }
+        let mut asked = options.run.clone();
+        asked.agent.model = contender.model.clone().or(asked.agent.model);
+        // Here they name folders, also where they are the runner's defaults.
+        let tapes = asked.gateway.clone().over(&runner.defaults().gateway);
+        [asked.gateway.record, asked.gateway.replay] =
+            [tapes.record, tapes.replay].map(|folder| Some(folder?.join(&place)));
+        (asked.gateway.budget, asked.gateway.pool, asked.concealed) =
+            (None, Some(pool.clone()), answers.clone());
+        let invocation = Invocation::new(runner, source, contender.agent.as_deref(), &asked)?;
+        let scrubber = runner.channels(&runner.for_afterwards(every_secret(&invocation)))?.0;
         let baseline = options
             .baseline
             .as_ref()
-            .map(|folder| SuiteResult::load(&root.join(folder)))
+            .map(|folder| baseline(&source.root.join(folder), &invocation, cases))
             .transpose()?;
-        if baseline.as_ref().is_some_and(|it| {
-            !it.trials
-                .iter()
-                .any(|trial| cases.binary_search_by(|case| case.id.cmp(&trial.case)).is_ok())
-        }) {
-            return Err(refuse("--baseline", "it has none of this run's cases"));
+        if baseline.is_none() && pairwise.is_some() {
+            warnings.push(
+                "the judge pairwise and its threshold are left out, since there is no --baseline"
+                    .into(),
+            );
         }
-        let name = name(&file, base);
-        let runs = root.join(environment.get("AGENT_EVAL_RUNS_DIR").unwrap_or("eval/runs"));
-        // A case can be a link to a folder elsewhere.
-        let links = dataset
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|it| it.path())
-            .filter(|it| it.is_symlink());
-        let hidden = paths
-            .iter()
-            .chain(judges.iter().flat_map(|judge| &judge.secrets))
-            .chain([&dataset, &runs])
-            .chain(&options.run.out);
-        let answers: Vec<_> = hidden
-            .cloned()
-            .chain(links)
-            .filter_map(|path| root.join(path).canonicalize().ok())
-            .collect();
-        let invocation = Invocation::new(runner, &file, &options, &root, &answers)?;
-        let scrubber = runner.channels(&runner.for_afterwards(invocation.options.clone()))?.0;
-
+        let find_tracker = |mlflow: &super::file::Mlflow| {
+            let experiment =
+                mlflow.experiment.as_ref().or(source.file.name.as_ref()).unwrap_or(&source.name);
+            runner.tracker(
+                &runner.for_afterwards(invocation.options.clone()),
+                mlflow.tracking_uri.as_deref(),
+                experiment,
+            )
+        };
+        // Real files name a local store, which only MLflow's own client can write.
+        let tracker = source.file.mlflow.as_ref().map(find_tracker).and_then(|found| {
+            let reason = found.as_ref().err().map_or(
+                "set mlflow.tracking_uri or MLFLOW_TRACKING_URI".into(),
+                ToString::to_string,
+            );
+            found.ok().flatten().or_else(|| {
+                warnings.push(format!("nothing is logged to MLflow: {reason}"));
+                None
+            })
+        });
+        let pairwise = pairwise.filter(|_| baseline.is_some());
+        let (repo_files, fingerprint) = Default::default();
         let mut plan = Self {
-            runs: runs.join(&name),
-            path: root.join(path),
+            setting: setting.clone(),
+            place,
             baseline,
-            name,
-            root,
-            file,
-            options,
-            cases,
             judges,
+            pairwise,
+            handlers,
             invocation,
-            runner: runner.clone(),
+            tracker,
             answers,
+            repo_files,
             scrubber,
             warnings,
-            fingerprint: String::new(),
+            fingerprint,
         };
-        for case in &plan.cases {
-            case.annotations().and(plan.invocation.for_case(&plan.file, case))?;
+        if source.file.is_in_repo() {
+            plan.repo_files = stage::repo_files(&plan)
+                .map_err(|error| mistake(format!("repo mode needs a git repository: {error}")))?;
         }
-        for given in &plan.file.dataset.workspace.files {
+        plan.check_cases()?;
+        plan.fingerprint = Fingerprint::of(&plan);
+        Ok(plan)
+    }
+
+    fn check_cases(&self) -> Result<(), ConfigError> {
+        for case in &self.cases {
+            case.annotations().and(self.rehearsed_steps(case))?;
+        }
+        for given in &self.file.dataset.workspace.files {
             if let GivenFile::OfProject { source, .. } = given
-                && !plan
+                && !self
                     .root
                     .join(source)
                     .canonicalize()
-                    .is_ok_and(|real| !stage::is_kept_out(&plan, &real))
+                    .is_ok_and(|real| !stage::is_kept_out(self, &real))
             {
-                return Err(mistake(format!(
+                return Err(self.mistake(format!(
                     "the source {} is missing, or is among the suite's cases and judges",
                     source.display()
                 )));
             }
         }
-        plan.fingerprint = fingerprint::of(&plan, &paths);
-        Ok(plan)
+        Ok(())
     }
 
+    /// Each step's prompt and options, with stand-ins for what the steps before it will say.
+    fn rehearsed_steps(&self, case: &Case) -> Result<Vec<(String, RunOptions)>, ConfigError> {
+        let mut earlier = json!({});
+        let rehearse = |step: &super::invocation::Step| {
+            let asked = step.for_case(&self.file, case, &earlier);
+            step.id.iter().for_each(|id| {
+                earlier[id] = json!({"output": "output", "exit_code": 0, "files": ["file"]})
+            });
+            asked
+        };
+        self.invocation.steps.iter().map(rehearse).collect()
+    }
+
+    /// Finds what would stop this case's agent or judges, such as a missing key.
+    pub(super) fn rehearse(self: &Arc<Self>, index: usize) -> Result<(), ConfigError> {
+        let (case, key) = (&self.cases[index], store::key(&self.cases[index].id, 1));
+        if !self.options.rescore {
+            let workspace = stage::workspace(self, &self.cases[index..=index], None)
+                .map_err(|source| ConfigError::Workspace { path: case.folder.clone(), source })?;
+            let name = if self.file.is_batch() { store::BATCH } else { &key };
+            for (step, (prompt, mut options)) in
+                self.invocation.steps.iter().zip(self.rehearsed_steps(case)?)
+            {
+                options.workspace = Some(Workspace::Dir(workspace.path().into()));
+                tape(&mut options.gateway, &step.name(name));
+                // A replay has no recording of a step that was never reached.
+                if step.id.is_some()
+                    && options.gateway.replay.as_ref().is_some_and(|it| !it.exists())
+                {
+                    continue;
+                }
+                self.runner.check(
+                    step.agent,
+                    Handlers::rehearsal(self, step.agent, prompt),
+                    options,
+                )?;
+            }
+        }
+        // A replay needs no key, and has no recording where a judge was left out.
+        if self.invocation.options.gateway.replay.is_none() {
+            self.judges.iter().try_for_each(|judge| judge.rehearse(self, &key))?;
+            self.pairwise.iter().try_for_each(|judge| judge.rehearse(self, &key))?;
+        }
+        Ok(())
+    }
+
+    /// For a model that judges or answers. It shares the suite's keys, prices, budget and stand-ins for the model, and
+    /// none of the agent's limits. `name` is that of its recording.
+    pub(super) fn helper(&self, name: &str) -> (Runner, RunOptions) {
+        let asked = self.invocation.options.clone();
+        let mut judge = JudgeOptions {
+            env_files: asked.env_files,
+            redactors: asked.redactors,
+            telemetry: asked.telemetry,
+            ..JudgeOptions::default()
+        };
+        let GatewayOptions { prices, script, record, replay, pool, .. } =
+            asked.gateway.over(&self.runner.defaults().gateway);
+        let openrouter_routing = self.options.run.gateway.openrouter_routing.clone();
+        judge.gateway = GatewayOptions {
+            prices,
+            openrouter_routing,
+            script,
+            record,
+            replay,
+            pool,
+            ..Default::default()
+        };
+        tape(&mut judge.gateway, name);
+        let mut options = judge.for_any_run(&self.runner);
+        options.env.extend(asked.env);
+        options.env_from_host.extend(asked.env_from_host);
+        (self.runner.clone().with_defaults(RunOptions::default()), options)
+    }
+
+    pub(super) fn limits(&self) -> Limits {
+        let mut thresholds = self.file.thresholds.clone();
+        thresholds.retain(|name, _| name != PAIRWISE || self.pairwise.is_some());
+        Limits {
+            thresholds,
+            min_pass_rate: self.options.min_pass_rate,
+            baseline: self.options.baseline.clone(),
+        }
+    }
+}
+
+impl Setting {
     pub(super) fn repeat(&self) -> u32 {
         self.options.repeat.map_or(1, Into::into)
     }
@@ -163,69 +276,98 @@ impl Plan {
             .unwrap_or_else(by_machine)
             .max(1)
     }
-
-    pub(super) fn output_paths(&self) -> impl Iterator<Item = &Path> {
-        self.file.outputs.iter().filter_map(|output| output.path.as_deref())
-    }
 }
 
-fn check(file: &File) -> Result<(), String> {
-    let asked = [&file.execution.skill, &file.execution.prompt].into_iter().flatten().count();
-    // A command can know its task by itself.
-    if asked > 1 || (asked == 0 && file.runner.command.is_none()) {
-        return Err("it needs either execution.skill or execution.prompt".into());
-    }
-    let given = file
-        .dataset
-        .workspace
-        .files
-        .iter()
-        .map(|(GivenFile::OfCase(path) | GivenFile::OfProject { dest: path, .. })| path);
-    let outputs = || file.outputs.iter().filter_map(|output| output.path.as_ref());
-    let is_inside = |path: &Path| {
-        path.file_name().is_some()
-            && path.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir))
-    };
-    if let Some(path) = given.chain(outputs()).find(|path| !is_inside(path)) {
-        return Err(format!("{} must be a path below the workspace, without ..", path.display()));
-    }
-    if let Some(path) = outputs().find(|path| store::is_reserved(path)) {
-        return Err(format!(
-            "the output {} has the name of a file in a trial's folder: choose another",
-            path.display()
-        ));
-    }
-    for (name, threshold) in &file.thresholds {
-        if !file.judges.iter().any(|judge| judge.name == *name) {
-            return Err(format!("thresholds.{name} is for no judge of the suite"));
-        } else if threshold.min_win_rate.is_some() || name == "pairwise" {
-            return Err(format!(
-                "Cofferdam cannot compare runs in pairs, which thresholds.{name} needs"
-            ));
-        } else if [threshold.min_pass_rate, threshold.max_error_rate]
-            .iter()
-            .flatten()
-            .any(|rate| !(0.0..=1.0).contains(rate))
-        {
-            return Err(format!("a rate in thresholds.{name} must be from 0 to 1"));
+/// For a suite, `record` and `replay` name folders, with a file for each run.
+pub(super) fn tape(gateway: &mut GatewayOptions, name: &str) {
+    gateway
+        .record
+        .iter_mut()
+        .chain(&mut gateway.replay)
+        .for_each(|folder| folder.push(format!("{name}.json")));
+}
+
+fn check_min_pass_rate(options: &SuiteOptions, judges: &[Judge]) -> Result<(), ConfigError> {
+    match options.min_pass_rate {
+        Some(rate) if !(0.0..=1.0).contains(&rate) => {
+            Err(refuse("--min-pass-rate", "it is from 0 to 1"))
         }
+        Some(_) if !judges.iter().any(Judge::may_be_boolean) => Err(refuse(
+            "--min-pass-rate",
+            "no judge of the suite says pass or fail, so it has no pass rate",
+        )),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
-fn name(file: &File, base: &Path) -> String {
-    let own =
-        base.file_stem().filter(|&stem| stem != "eval").or(base.parent().and_then(Path::file_name));
-    let name = file
-        .execution
-        .skill
-        .clone()
-        .or(file.name.as_ref().map(|name| name.to_lowercase()))
-        .unwrap_or_else(|| own.unwrap_or_default().to_string_lossy().into());
-    let name: String = name
-        .replace([' ', ':'], "-")
-        .chars()
-        .filter(|&c| c.is_alphanumeric() || "._-".contains(c))
-        .collect();
-    Some(name.trim_start_matches('.')).filter(|it| !it.is_empty()).unwrap_or("eval").into()
+fn answers<'a>(setting: &'a Setting, secrets: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
+    let Setting { source, options, .. } = setting;
+    // A case can be a link to a folder elsewhere.
+    let links = source
+        .dataset
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|it| it.path())
+        .filter(|it| it.is_symlink());
+    let tapes = options.run.gateway.clone().over(&setting.runner.defaults().gateway);
+    let hidden = source
+        .layers
+        .iter()
+        .chain(secrets)
+        .chain([&source.dataset, &source.runs])
+        .chain(&options.run.out)
+        .chain(&options.baseline)
+        .cloned();
+    // Some are yet to be made.
+    let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
+    hidden
+        .chain(links)
+        .chain([tapes.script, tapes.record, tapes.replay].into_iter().flatten())
+        .map(|path| real(source.root.join(path)))
+        .filter(|path| *path != source.root)
+        .collect()
+}
+
+/// Options with the variables of every step, for the secrets among them.
+fn every_secret(invocation: &Invocation) -> RunOptions {
+    let mut options = invocation.options.clone();
+    for (place, step) in invocation.steps.iter().enumerate().filter(|it| it.1.id.is_some()) {
+        options.env.extend(
+            step.options
+                .env
+                .iter()
+                .map(|(name, value)| (format!("S{place}_{name}"), value.clone())),
+        );
+        options.env_from_host.extend(
+            step.options
+                .env_from_host
+                .iter()
+                .map(|(name, source)| (format!("S{place}_{name}"), source.clone())),
+        );
+    }
+    options
+}
+
+/// Of a folder with several contenders, the same one.
+fn baseline(
+    folder: &std::path::Path,
+    invocation: &Invocation,
+    cases: &[Case],
+) -> Result<SuiteResult, ConfigError> {
+    let found = SuiteResult::counterpart(
+        SuiteResult::load_all(folder)?,
+        invocation.agent.name(),
+        invocation.options.agent.model.as_deref(),
+    )?;
+    if found
+        .trials
+        .iter()
+        .any(|trial| cases.binary_search_by(|case| case.id.cmp(&trial.case)).is_ok())
+    {
+        Ok(found)
+    } else {
+        Err(refuse("--baseline", "it has none of this run's cases"))
+    }
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::Shard;
 use crate::Status;
 use crate::message::TokenUsage;
 
@@ -26,6 +27,10 @@ pub struct Trial {
     pub reason: Option<String>,
     /// What each judge said. One that did not apply is absent.
     pub judges: BTreeMap<String, Scored>,
+    /// The judge `pairwise`, against the baseline's trial: 1 for a win, 0.5 for a tie and 0 for a loss.
+    pub pairwise: Option<Scored>,
+    /// From 0 to 1. Absent where it is undecided.
+    pub reward: Option<f64>,
     /// What the agent cost, in US dollars.
     pub cost_usd: Option<f64>,
     /// What its judges did.
@@ -34,9 +39,18 @@ pub struct Trial {
     pub token_usage: Option<TokenUsage>,
     /// The agent's time, with its sandbox.
     pub duration_s: f64,
+    /// Where its files are now.
+    #[serde(skip)]
+    pub folder: PathBuf,
 }
 
 impl Trial {
+    /// Whether nothing in it is left to ask again.
+    pub(super) fn is_settled(&self) -> bool {
+        self.outcome != Outcome::Error
+            && self.judges.values().chain(&self.pairwise).all(|it| it.error.is_none())
+    }
+
     /// Its folder under `cases`: the case's name, and from the second attempt on `@` and the number.
     pub fn key(&self) -> String {
         super::store::key(&self.case, self.attempt)
@@ -69,7 +83,7 @@ pub struct Scored {
     pub value: Option<Mark>,
     /// Its reasons.
     pub rationale: String,
-    /// `builtin`, `check`, `code`, `llm` or `command`.
+    /// `builtin`, `check`, `code`, `llm`, `agent` or `command`.
     pub judge_type: String,
     /// Why it has no value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -101,6 +115,14 @@ pub struct SuiteResult {
     pub agent: String,
     /// The model that was asked for.
     pub model: Option<String>,
+    /// Changes with the suite's files and options, and not with the choice of cases.
+    pub edition: String,
+    /// The share of the cases that it has.
+    pub shard: Option<Shard>,
+    /// The trials for each case.
+    pub repeat: u32,
+    /// What it must reach.
+    pub limits: Limits,
     /// The verdict.
     pub outcome: Outcome,
     /// What decided it.
@@ -109,6 +131,10 @@ pub struct SuiteResult {
     pub pass_rate: Option<PassRate>,
     /// Each judge's figures.
     pub judges: BTreeMap<String, JudgeSummary>,
+    /// The mean of the trials' rewards.
+    pub reward: Option<f64>,
+    /// What the judge `pairwise` said.
+    pub pairwise: Option<Wins>,
     /// The keys of the trials that never ended, since the run was stopped.
     pub missing_trials: Vec<String>,
     /// What the agent cost in the trials below.
@@ -125,6 +151,81 @@ pub struct SuiteResult {
     pub warnings: Vec<String>,
     /// By case and attempt.
     pub trials: Vec<Trial>,
+}
+
+impl SuiteResult {
+    /// With no trial, and not summed up.
+    pub(crate) fn blank() -> Self {
+        Self {
+            schema_version: crate::result::SCHEMA_VERSION,
+            name: String::new(),
+            run_dir: PathBuf::new(),
+            agent: String::new(),
+            model: None,
+            edition: String::new(),
+            shard: None,
+            repeat: 1,
+            limits: Limits::default(),
+            outcome: Outcome::Error,
+            gates: Vec::new(),
+            pass_rate: None,
+            judges: BTreeMap::new(),
+            reward: None,
+            pairwise: None,
+            missing_trials: Vec::new(),
+            cost_usd: None,
+            judge_cost_usd: None,
+            discarded_cost_usd: 0.0,
+            token_usage: None,
+            duration_s: 0.0,
+            warnings: Vec::new(),
+            trials: Vec::new(),
+        }
+    }
+
+    /// Its agent, with the model if one was asked for.
+    pub fn contender(&self) -> String {
+        self.model.iter().fold(self.agent.clone(), |agent, model| format!("{agent} {model}"))
+    }
+}
+
+/// What a run must reach.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Limits {
+    /// By judge.
+    pub thresholds: BTreeMap<String, Threshold>,
+    /// Of the trials.
+    pub min_pass_rate: Option<f64>,
+    /// The folder of the run that it is held against.
+    pub baseline: Option<PathBuf>,
+}
+
+/// What one judge's figures must reach.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+// A misspelt key would open the gate.
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each is its name")]
+pub struct Threshold {
+    pub min_pass_rate: Option<f64>,
+    pub min_mean: Option<f64>,
+    pub min_win_rate: Option<f64>,
+    pub max_error_rate: Option<f64>,
+}
+
+/// A run's trials against its baseline's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Wins {
+    /// This run's.
+    pub wins_a: usize,
+    /// The baseline's.
+    pub wins_b: usize,
+    /// With those where the order of the two decided.
+    pub ties: usize,
+    /// Where the judge failed.
+    pub errors: usize,
 }
 
 /// One condition of the verdict.
@@ -156,7 +257,7 @@ pub struct PassRate {
 }
 
 /// One judge over all trials.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct JudgeSummary {
     /// Of its values, where a pass is 1.

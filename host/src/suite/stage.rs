@@ -1,8 +1,10 @@
 //! A trial's workspace: a fresh repository with what its case gives, beside copies of the project's
 //! skills and scripts. Nothing that tells an answer is copied.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -10,10 +12,11 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use super::case::{Case, INPUTS};
+use super::batch;
+use super::case::{ANSWERS, Case, INPUTS};
 use super::file::GivenFile;
 use super::plan::Plan;
-use crate::run_folder::MARKER;
+use crate::run_folder::{MARKER, PATCH};
 use crate::text;
 use crate::withheld::ANNOTATIONS;
 
@@ -22,29 +25,27 @@ const PROJECT_PARTS: [&str; 5] = ["scripts", "skills", ".context", "CLAUDE.md", 
 
 const SETTINGS: &str = ".claude/settings.json";
 
-pub(super) fn workspace(plan: &Plan, case: &Case) -> io::Result<TempDir> {
+/// `prepared` is what the hooks before all trials have made for a batch.
+pub(super) fn workspace(
+    plan: &Plan,
+    cases: &[Case],
+    prepared: Option<&Path>,
+) -> io::Result<TempDir> {
     let temporary =
         tempfile::Builder::new().prefix("trial-").tempdir_in(plan.runner.cache("tmp")?)?;
-    let (root, given) = (temporary.path(), &plan.file.dataset.workspace.files);
-    let named = given.iter().filter_map(|it| {
-        if let GivenFile::OfCase(path) = it { Some(path.as_path()) } else { None }
-    });
-    for name in
-        INPUTS.iter().chain(&["answers.yaml"]).filter(|name| case.folder.join(name).is_file())
-    {
-        fs::copy(case.folder.join(name), root.join(name))?;
-    }
-    for path in named {
-        copy(&case.folder.join(path), &root.join(path), &|path| {
-            path == case.folder.join(ANNOTATIONS)
-        })?;
+    let root = temporary.path();
+    prepared.iter().try_for_each(|folder| copy(folder, root, &|_| false))?;
+    if plan.file.is_batch() {
+        batch::lay_out(cases, root)?;
+    } else {
+        cases.iter().try_for_each(|case| give(plan, case, root))?;
     }
     for (source, place) in shared(plan) {
         copy(&source, &root.join(place), &|path| is_kept_out(plan, path))?;
     }
     settle_settings(plan, root)?;
     commit(plan, root)?;
-    for output in plan.output_paths().map(|path| root.join(path)) {
+    for output in plan.file.output_paths().map(|path| root.join(path)) {
         fs::create_dir_all(if output.extension().is_some() {
             output.parent().unwrap_or(root)
         } else {
@@ -54,6 +55,18 @@ pub(super) fn workspace(plan: &Plan, case: &Case) -> io::Result<TempDir> {
     Ok(temporary)
 }
 
+fn give(plan: &Plan, case: &Case, root: &Path) -> io::Result<()> {
+    for name in INPUTS.iter().chain(&[ANSWERS]).filter(|name| case.folder.join(name).is_file()) {
+        fs::copy(case.folder.join(name), root.join(name))?;
+    }
+    plan.file.dataset.workspace.files.iter().try_for_each(|given| match given {
+        GivenFile::OfCase(path) => copy(&case.folder.join(path), &root.join(path), &|path| {
+            path == case.folder.join(ANNOTATIONS)
+        }),
+        GivenFile::OfProject { .. } => Ok(()),
+    })
+}
+
 /// What every case gets of the project, and where.
 pub(super) fn shared(plan: &Plan) -> impl Iterator<Item = (PathBuf, &Path)> {
     let named = plan.file.dataset.workspace.files.iter().filter_map(|it| match it {
@@ -61,7 +74,9 @@ pub(super) fn shared(plan: &Plan) -> impl Iterator<Item = (PathBuf, &Path)> {
         GivenFile::OfCase(_) => None,
     });
     let all = PROJECT_PARTS.map(Path::new).into_iter().map(|part| (part, part)).chain(named);
+    let tracked = plan.repo_files.iter().map(|path| (plan.root.join(path), path.as_path()));
     all.filter_map(|(source, place)| Some((plan.root.join(source).canonicalize().ok()?, place)))
+        .chain(tracked)
 }
 
 /// Another suite's annotations and runs too, and the user's personal settings and other checkouts.
@@ -71,6 +86,44 @@ pub(super) fn is_kept_out(plan: &Plan, path: &Path) -> bool {
     plan.answers.iter().any(|answer| path.starts_with(answer))
         || names.iter().any(|name| path.ends_with(name))
         || path.join(MARKER).exists()
+}
+
+/// For repo mode: the project's files that git does not ignore.
+pub(super) fn repo_files(plan: &Plan) -> io::Result<Vec<PathBuf>> {
+    let listed = git(
+        plan,
+        &plan.root,
+        &["-c", "safe.directory=*", "ls-files", "-z", "--cached", "--others", "--exclude-standard"],
+    )?;
+    let paths = listed
+        .split(|&byte| byte == 0)
+        .filter(|name| !name.is_empty())
+        .map(|name| PathBuf::from(OsStr::from_bytes(name)));
+    let is_given = |path: &PathBuf| {
+        !path
+            .ancestors()
+            .any(|part| part.file_name().is_some() && is_kept_out(plan, &plan.root.join(part)))
+    };
+    Ok(paths.filter(is_given).collect())
+}
+
+/// Whether the project's git would pass over this path.
+pub(super) fn is_ignored(plan: &Plan, path: &str) -> bool {
+    git(
+        plan,
+        &plan.root,
+        &["-c", "safe.directory=*", "check-ignore", "--quiet", "--", &format!("./{path}")],
+    )
+    .is_ok()
+}
+
+/// A trial's final workspace, from its patches.
+pub(super) fn rebuild(plan: &Plan, case: &Case, runs: &[PathBuf]) -> io::Result<TempDir> {
+    let root = workspace(plan, std::slice::from_ref(case), None)?;
+    for patch in runs.iter().map(|run| run.join(PATCH)).filter(|patch| patch.exists()) {
+        git(plan, root.path(), &["apply", "--whitespace=nowarn", &patch.to_string_lossy()])?;
+    }
+    Ok(root)
 }
 
 /// Links, and what is missing or is there already, are passed over.
@@ -112,39 +165,40 @@ fn settle_settings(plan: &Plan, root: &Path) -> io::Result<()> {
     )
 }
 
-/// With one date and author, so that the commit is the same in every trial.
 fn commit(plan: &Plan, root: &Path) -> io::Result<()> {
-    for arguments in [
-        "init --quiet --template= --initial-branch=main",
-        "add --all",
-        "commit --quiet --allow-empty --message=Start",
-    ] {
-        let mut git = Command::new("git");
-        git.args(["-c", "maintenance.auto=false", "-c", "gc.auto=0"])
-            .args(arguments.split(' '))
-            .current_dir(root)
-            .env_clear();
-        git.envs(plan.runner.environment().get("PATH").map(|path| ("PATH", path)))
-            .env("GIT_CONFIG_NOSYSTEM", "1");
-        for role in ["AUTHOR", "COMMITTER"] {
-            git.envs(
-                [
-                    ("NAME", "Cofferdam"),
-                    ("EMAIL", "suite@cofferdam.invalid"),
-                    ("DATE", "2020-01-01T00:00:00Z"),
-                ]
-                .map(|(key, value)| (format!("GIT_{role}_{key}"), value)),
-            );
-        }
-        let output = git.output().map_err(|error| {
-            io::Error::other(format!("a suite needs git on this machine: {error}"))
-        })?;
-        if !output.status.success() {
-            return Err(io::Error::other(format!(
-                "git {arguments}: {}",
-                String::from_utf8_lossy(&output.stderr)
-            )));
-        }
+    let commands = [
+        &["init", "--quiet", "--template=", "--initial-branch=main"][..],
+        &["add", "--all"],
+        &["commit", "--quiet", "--allow-empty", "--message=Start"],
+    ];
+    commands.into_iter().try_for_each(|arguments| git(plan, root, arguments).map(drop))
+}
+
+/// With one date and author, so that the first commit is the same in every trial.
+fn git(plan: &Plan, folder: &Path, arguments: &[&str]) -> io::Result<Vec<u8>> {
+    let mut git = Command::new("git");
+    git.args(["-c", "maintenance.auto=false", "-c", "gc.auto=0"])
+        .args(arguments)
+        .current_dir(folder)
+        .env_clear();
+    git.envs(plan.runner.environment().get("PATH").map(|path| ("PATH", path)))
+        .env("GIT_CONFIG_NOSYSTEM", "1");
+    for role in ["AUTHOR", "COMMITTER"] {
+        git.envs(
+            [
+                ("NAME", "Cofferdam"),
+                ("EMAIL", "suite@cofferdam.invalid"),
+                ("DATE", "2020-01-01T00:00:00Z"),
+            ]
+            .map(|(key, value)| (format!("GIT_{role}_{key}"), value)),
+        );
     }
-    Ok(())
+    let output = git
+        .output()
+        .map_err(|error| io::Error::other(format!("a suite needs git on this machine: {error}")))?;
+    if output.status.success() {
+        Ok(output.stdout)
+    } else {
+        Err(io::Error::other(format!("git: {}", String::from_utf8_lossy(&output.stderr).trim())))
+    }
 }

@@ -1,27 +1,35 @@
-//! A suite's run folder. A trial counts once its `trial.json` is there, which is written last and whole.
+//! One contender's folder. A trial's work counts once its `work.json` is there, and its scores once its
+//! `trial.json` is. Each is written last and whole.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
-use walkdir::WalkDir;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::case::INPUTS;
 use super::plan::Plan;
-use super::refuse;
-use super::result::{Outcome, SuiteResult, Trial};
-use crate::result::SCHEMA_VERSION;
-use crate::run_folder::{self, AUDIT_LOG, RunFolder};
+use super::result::Trial;
+use crate::message::TokenUsage;
+use crate::run_folder::{self, AUDIT_LOG, JUDGES};
 use crate::secret::random_hex;
-use crate::{ConfigError, RunResult};
+use crate::{RunResult, Status};
 
-const SUITE: &str = "suite.json";
 const TRIAL: &str = "trial.json";
+const WORK: &str = "work.json";
 const DISCARDED: &str = "discarded";
+const CASES: &str = "cases";
+/// For an output that has the name of a file of ours.
+const DISPLACED: &str = "_outputs";
+pub(super) const BATCH: &str = "batch";
 pub(super) const RUN_RESULT: &str = "run_result.json";
-pub(super) const EVENTS: &str = "events.json";
+pub(crate) const EVENTS: &str = "events.json";
+pub(super) const HOOK_OUTPUTS: &str = "hook_outputs.yaml";
 pub(super) const MODIFIED: &str = "_modified";
+pub(super) const STEPS: &str = "steps";
+pub(super) const ANSWERS: &str = "answers";
 
 pub(super) fn key(case: &str, attempt: u32) -> String {
     // Doubled in a name, so that no case can take another's second attempt.
@@ -29,73 +37,66 @@ pub(super) fn key(case: &str, attempt: u32) -> String {
     if attempt == 1 { case } else { format!("{case}@{attempt}") }
 }
 
-/// Whether an output of this path would land on a file of ours.
-pub(super) fn is_reserved(output: &Path) -> bool {
-    let first = output.iter().find(|&name| name != ".").unwrap_or_default();
-    [TRIAL, RUN_RESULT, EVENTS, MODIFIED]
+pub(crate) fn trial_folder(run_dir: &Path, key: &str) -> PathBuf {
+    run_dir.join(CASES).join(key)
+}
+
+/// Where a trial's folder has the output of this path.
+pub(super) fn place_of(output: &Path) -> PathBuf {
+    let output: PathBuf = output.iter().filter(|&name| name != ".").collect();
+    let first = output.iter().next().unwrap_or_default().to_string_lossy();
+    let own = [TRIAL, WORK, RUN_RESULT, EVENTS, HOOK_OUTPUTS, MODIFIED, STEPS, ANSWERS, DISPLACED];
+    let is_taken = own
         .iter()
         .chain(&INPUTS)
         .chain(&run_folder::NAMES)
-        .any(|name| first == *name)
+        .any(|&name| first.trim_end_matches(".partial") == name);
+    if is_taken { Path::new(DISPLACED).join(output) } else { output }
+}
+
+pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
+    Ok(serde_json::from_slice(&fs::read(path)?)?)
+}
+
+/// What the agent did in one trial.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Work {
+    pub(super) status: Status,
+    pub(super) reason: Option<String>,
+    pub(super) cost_usd: Option<f64>,
+    pub(super) token_usage: Option<TokenUsage>,
+    pub(super) duration_s: f64,
+    /// Its run folders, from the trial's own.
+    pub(crate) runs: Vec<PathBuf>,
+    /// Whether their patches give its final workspace.
+    pub(super) can_be_rebuilt: bool,
+}
+
+impl Work {
+    pub(crate) fn load(trial: &Path) -> io::Result<Self> {
+        read(&trial.join(WORK))
+    }
+
+    pub(super) fn save(&self, trial: &Path) -> io::Result<()> {
+        fs::create_dir_all(trial).and_then(|()| run_folder::save(trial, WORK, self))
+    }
 }
 
 pub(super) struct Store {
     pub(super) folder: PathBuf,
-    /// Keeps a second process out.
-    _lock: File,
 }
 
 impl Store {
-    pub(super) fn open(plan: &Plan) -> Result<Self, ConfigError> {
-        let named = plan.options.run.out.as_ref().map(|out| plan.root.join(out));
-        let folder = match (named, plan.options.resume) {
-            (Some(folder), _) => folder,
-            (None, false) => plan.runs.join(RunResult::begin().run_id),
-            (None, true) => latest(&plan.runs)
-                .ok_or_else(|| refuse("--resume", format!("{} has no run", plan.runs.display())))?,
-        };
-        let unusable = |source| ConfigError::RunFolder { path: folder.clone(), source };
-        // The same command then serves the first leg and every later one.
-        if !(plan.options.resume && folder.join(SUITE).exists()) {
-            RunFolder::new(plan.runner.environment(), Some(&folder), "", plan.scrubber.clone())?
-                .claim()?;
-            run_folder::save(&folder, SUITE, &json!({"schema_version": SCHEMA_VERSION, "name": plan.name, "fingerprint": plan.fingerprint})).map_err(unusable)?;
-        }
-        let lock = File::open(folder.join(SUITE)).map_err(unusable)?;
-        lock.try_lock().map_err(|_| unusable(io::Error::other("another process is running it")))?;
-        if serde_json::from_reader::<_, Value>(&lock).unwrap_or_default()["fingerprint"]
-            != *plan.fingerprint
-        {
-            return Err(refuse(
-                "--resume",
-                format!(
-                    "the suite, its cases, its skills or the options have changed since {} began: start a new run",
-                    folder.display()
-                ),
-            ));
-        }
-        Ok(Self { folder, _lock: lock })
+    pub(super) fn new(top: &Path, plan: &Plan) -> Self {
+        Self { folder: top.iter().chain(&plan.place).collect() }
     }
 
-    fn of(&self, key: &str) -> PathBuf {
-        self.folder.join("cases").join(key)
+    pub(super) fn of(&self, key: &str) -> PathBuf {
+        trial_folder(&self.folder, key)
     }
 
-    /// One that an earlier leg decided, with every judge's word.
-    pub(super) fn finished(&self, key: &str) -> Option<Trial> {
-        let trial: Trial =
-            serde_json::from_slice(&fs::read(self.of(key).join(TRIAL)).ok()?).ok()?;
-        (trial.outcome != Outcome::Error).then_some(trial)
-    }
-
-    /// Gives the place for a trial's folder. What was there is set aside, since it has been paid for.
-    pub(super) fn begin(&self, key: &str) -> io::Result<PathBuf> {
-        let (folder, discarded) = (self.of(key), self.folder.join(DISCARDED));
-        if folder.exists() {
-            fs::create_dir_all(&discarded)?;
-            fs::rename(&folder, discarded.join(format!("{key}.{}", random_hex::<4>())))?;
-        }
-        Ok(folder)
+    pub(super) fn trial(&self, key: &str) -> Option<Trial> {
+        read(&self.of(key).join(TRIAL)).ok()
     }
 
     pub(super) fn save(&self, trial: &Trial) -> io::Result<()> {
@@ -103,67 +104,77 @@ impl Store {
         fs::create_dir_all(&folder).and_then(|()| run_folder::save(&folder, TRIAL, trial))
     }
 
-    /// By the gateway's own log, which a kill leaves too. `unfinished` are the keys of trials with no result.
-    pub(super) fn discarded_cost(&self, unfinished: &[String]) -> f64 {
-        let discarded = self
-            .folder
-            .join(DISCARDED)
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|it| it.path());
-        let runs = discarded.chain(unfinished.iter().map(|key| self.of(key))).flat_map(|trial| {
-            let judges = WalkDir::new(trial.join(run_folder::JUDGES))
-                .min_depth(1)
-                .max_depth(1)
-                .into_iter()
-                .flatten();
-            judges.map(|it| it.into_path()).chain([trial])
-        });
-        let spends =
-            |run: &PathBuf| RunResult::load(run).map_or(true, |it| !it.scripted && !it.replayed);
-        let lines = runs
-            .filter(spends)
-            .filter_map(|run| File::open(run.join(AUDIT_LOG)).ok())
-            .flat_map(|log| BufReader::new(log).lines().map_while(Result::ok));
-        lines
-            .filter_map(|line| line.parse::<Value>().ok()?["cost_usd"].as_f64())
-            .fold(0.0, |sum, usd| sum + usd)
+    /// Makes room for a new run. What was there is set aside, since it has been paid for.
+    pub(super) fn clear(&self, folder: &Path) -> io::Result<()> {
+        if folder.exists() { fs::rename(folder, self.aside(folder)?) } else { Ok(()) }
     }
 
-    /// Ours, and the two files that the format's own tools read.
-    pub(super) fn conclude(&self, result: &SuiteResult) -> io::Result<()> {
-        #[derive(serde::Serialize)]
-        struct Summary<'a, J, C> {
-            run_id: std::borrow::Cow<'a, str>,
-            judges: J,
-            per_case: C,
+    fn aside(&self, folder: &Path) -> io::Result<PathBuf> {
+        let (discarded, name) =
+            (self.folder.join(DISCARDED), folder.file_name().unwrap_or_default().to_string_lossy());
+        fs::create_dir_all(&discarded)
+            .map(|()| discarded.join(format!("{name}.{}", random_hex::<4>())))
+    }
+
+    pub(super) fn forget_scores(&self) -> io::Result<()> {
+        for trial in children(&self.folder.join(CASES)) {
+            let aside = self.aside(&trial)?;
+            for name in [TRIAL, JUDGES].into_iter().filter(|name| trial.join(name).exists()) {
+                fs::create_dir_all(&aside)
+                    .and_then(|()| fs::rename(trial.join(name), aside.join(name)))?;
+            }
         }
-        let per_case: std::collections::BTreeMap<_, _> =
-            result.trials.iter().map(|trial| (trial.key(), &trial.judges)).collect();
-        let summary = Summary {
-            run_id: self.folder.file_name().unwrap_or_default().to_string_lossy(),
-            judges: &result.judges,
-            per_case,
-        };
-        fs::write(
-            self.folder.join("summary.yaml"),
-            serde_saphyr::to_string(&summary).map_err(io::Error::other)?,
-        )?;
-        let tokens = result.token_usage.map(super::outputs::tokens);
-        let totals = json!({
-            "exit_code": u8::from(result.trials.iter().any(|trial| trial.status != crate::Status::Success)),
-            "duration_s": result.trials.iter().map(|trial| trial.duration_s).sum::<f64>(), "wall_clock_s": result.duration_s,
-            "token_usage": tokens, "cost_usd": result.cost_usd, "num_cases": result.trials.chunk_by(|a, b| a.case == b.case).count(),
-            "model": result.model, "agent": result.agent, "execution_mode": "case",
+        Ok(())
+    }
+
+    /// All that the budget has counted here, in every leg.
+    pub(super) fn metered_usd(&self) -> f64 {
+        let batches = children(&self.folder).filter(|path| {
+            path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(BATCH))
         });
-        run_folder::save(&self.folder, RUN_RESULT, &totals)
-            .and_then(|()| run_folder::save(&self.folder, run_folder::RESULT, result))
+        let tops = [CASES, DISCARDED]
+            .into_iter()
+            .flat_map(|name| children(&self.folder.join(name)))
+            .chain(batches);
+        logged_usd(tops.flat_map(runs_in))
+    }
+
+    /// Of what was set aside, and of these folders, which no trial counts.
+    pub(super) fn discarded_usd(&self, unfinished: impl Iterator<Item = PathBuf>) -> f64 {
+        let spends =
+            |run: &PathBuf| RunResult::load(run).map_or(true, |it| !it.scripted && !it.replayed);
+        logged_usd(
+            children(&self.folder.join(DISCARDED))
+                .chain(unfinished)
+                .flat_map(runs_in)
+                .filter(spends),
+        )
     }
 }
 
-fn latest(runs: &Path) -> Option<PathBuf> {
-    let begun = |run: PathBuf| Some((run.join(SUITE).metadata().ok()?.modified().ok()?, run));
-    runs.read_dir().ok()?.flatten().filter_map(|it| begun(it.path())).max().map(|it| it.1)
+/// What the models that judged a trial or answered its agent have cost.
+pub(super) fn helpers_usd(folders: impl Iterator<Item = PathBuf>) -> Option<f64> {
+    let runs =
+        folders.flat_map(|folder| children(&folder)).filter_map(|run| RunResult::load(&run).ok());
+    runs.filter(|run| !run.spending.models_used.is_empty())
+        .try_fold(0.0, |sum, run| Some(sum + run.spending.cost_usd?))
+}
+
+fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    folder.read_dir().into_iter().flatten().flatten().map(|it| it.path())
+}
+
+fn runs_in(folder: PathBuf) -> Vec<PathBuf> {
+    let inner = [STEPS, JUDGES, ANSWERS].map(|name| children(&folder.join(name)));
+    inner.into_iter().flatten().flat_map(runs_in).chain([folder]).collect()
+}
+
+/// By the gateway's own log, which a kill leaves too.
+fn logged_usd(runs: impl Iterator<Item = PathBuf>) -> f64 {
+    let lines = runs
+        .filter_map(|run| File::open(run.join(AUDIT_LOG)).ok())
+        .flat_map(|log| BufReader::new(log).lines().map_while(Result::ok));
+    lines
+        .filter_map(|line| line.parse::<Value>().ok()?["cost_usd"].as_f64())
+        .fold(0.0, |sum, usd| sum + usd)
 }

@@ -18,13 +18,13 @@ pub(super) fn jinja(undefined: UndefinedBehavior) -> Environment<'static> {
     jinja
 }
 
-/// A prompt or a skill's arguments, for the case with this input.
-pub(super) fn render(template: &str, input: &Value) -> Result<String, String> {
+/// A prompt or a skill's arguments, for the case with this input, after these steps.
+pub(super) fn render(template: &str, input: &Value, steps: &Value) -> Result<String, String> {
     static STRICT: LazyLock<Environment<'static>> =
         LazyLock::new(|| jinja(UndefinedBehavior::Strict));
     if template.contains("{{") || template.contains("{%") {
         return STRICT
-            .render_str(template, context! { input => Serde(input) })
+            .render_str(template, context! { input => Serde(input), steps => Serde(steps) })
             .map(|text| text.trim().into())
             .map_err(|error| error.to_string());
     }
@@ -64,15 +64,16 @@ mod tests {
     fn both_styles_give_what_python_would() {
         let input = json!({"a": " {b} ", "on": true, "l": ["x", 1], "blank": " "});
         assert_eq!(
-            render("{a} {on} {l} $X {\"j\": 1} {gone?}", &input).unwrap(),
+            render("{a} {on} {l} $X {\"j\": 1} {gone?}", &input, &Value::Null).unwrap(),
             "{b} True ['x', 1] $X {\"j\": 1}"
         );
         assert_eq!(
-            render("{{ input.get('gone', 'd').upper() }} {{ input.l }} {a}", &input).unwrap(),
+            render("{{ input.get('gone', 'd').upper() }} {{ input.l }} {a}", &input, &Value::Null)
+                .unwrap(),
             "D ['x', 1] {a}"
         );
-        ["{gone}", "{blank}", "{{ input.gone }}"]
-            .into_iter()
-            .for_each(|template| assert!(render(template, &input).is_err(), "{template}"));
+        ["{gone}", "{blank}", "{{ input.gone }}"].into_iter().for_each(|template| {
+            assert!(render(template, &input, &Value::Null).is_err(), "{template}")
+        });
     }
 }

@@ -2,9 +2,12 @@
 //! would come out the same however the undecided trials had gone.
 
 use super::baseline;
-use super::plan::Plan;
-use super::result::{Gate, JudgeSummary, Mark, Outcome, PassRate, Trial};
+use super::judges::PAIRWISE;
+use super::result::{
+    Gate, JudgeSummary, Limits, Mark, Outcome, PassRate, SuiteResult, Trial, Wins,
+};
 use crate::Status;
+use crate::message::TokenUsage;
 
 /// What the limits of a gate are allowed for the rounding of a mean.
 const ROUNDING: f64 = 1e-9;
@@ -90,14 +93,60 @@ fn sum_up(values: &[Option<Mark>]) -> JudgeSummary {
     }
 }
 
-pub(super) fn gates(trials: &[Trial], missing: usize, plan: &Plan) -> Vec<Gate> {
-    let (thresholds, min_pass_rate) = (&plan.file.thresholds, plan.options.min_pass_rate);
+/// A run with no model, or that never began, has no cost to be unknown.
+pub(super) fn total_cost(
+    runs: impl Iterator<Item = (Option<TokenUsage>, Option<f64>)>,
+) -> Option<f64> {
+    let spenders =
+        runs.filter(|(tokens, usd)| tokens.is_some_and(|it| it.total() > 0) || usd.is_some());
+    spenders.map(|it| it.1).reduce(|sum, usd| Some(sum? + usd?)).flatten()
+}
+
+fn wins(trials: &[Trial]) -> Option<Wins> {
+    let said = || trials.iter().filter_map(|trial| Some(trial.pairwise.as_ref()?.value));
+    let [wins_a, wins_b, ties, errors] = [Some(1.0), Some(0.0), Some(0.5), None]
+        .map(|score| said().filter(|&value| value == score.map(Mark::Score)).count());
+    said().next().map(|_| Wins { wins_a, wins_b, ties, errors })
+}
+
+impl SuiteResult {
+    /// Works out every figure and the verdict from its trials and its limits.
+    pub(crate) fn sum_up(&mut self, baseline: Option<&Self>) {
+        self.trials.sort_by(|a, b| (&a.case, a.attempt).cmp(&(&b.case, b.attempt)));
+        let trials = &self.trials;
+        self.judges.iter_mut().for_each(|(name, figures)| *figures = summary(name, trials));
+        (self.pass_rate, self.pairwise) = (pass_rate(trials, self.repeat), wins(trials));
+        self.reward =
+            sum_up(&trials.iter().map(|trial| trial.reward.map(Mark::Score)).collect::<Vec<_>>())
+                .mean;
+        self.cost_usd = total_cost(trials.iter().map(|trial| (trial.token_usage, trial.cost_usd)));
+        self.judge_cost_usd =
+            trials.iter().try_fold(0.0, |sum, trial| Some(sum + trial.judge_cost_usd?));
+        self.token_usage =
+            trials.iter().filter_map(|trial| trial.token_usage).reduce(|sum, more| sum + more);
+        self.gates = gates(self, baseline);
+        self.outcome = self.gates.iter().map(|gate| gate.outcome).max().unwrap_or(Outcome::Error);
+    }
+}
+
+fn gates(result: &SuiteResult, baseline: Option<&SuiteResult>) -> Vec<Gate> {
+    let (trials, missing, &Limits { ref thresholds, min_pass_rate, .. }) =
+        (&*result.trials, result.missing_trials.len(), &result.limits);
     let (failed, open) = (count(trials, Outcome::Fail), count(trials, Outcome::Error) + missing);
     let unjudged =
         trials.iter().filter(|trial| trial.status == Status::Infrastructure).count() + missing;
     let mut gates = Vec::new();
     for (judge, threshold) in thresholds {
-        let JudgeSummary { mean, pass_rate, scored_cases, errored_cases } = as_gated(judge, trials);
+        let JudgeSummary { mean, pass_rate, scored_cases, errored_cases } =
+            match result.pairwise.filter(|_| judge == PAIRWISE) {
+                Some(Wins { wins_a, wins_b, ties, errors }) => JudgeSummary {
+                    mean: share(wins_a, wins_a + wins_b + ties),
+                    pass_rate: None,
+                    scored_cases: wins_a + wins_b + ties,
+                    errored_cases: errors,
+                },
+                None => as_gated(judge, trials),
+            };
         // With a limit on its errors, the author has said what to make of them.
         let unknown = unjudged + if threshold.max_error_rate.is_some() { 0 } else { errored_cases };
         let named = |limit: &str, (outcome, detail)| Gate {
@@ -110,6 +159,9 @@ pub(super) fn gates(trials: &[Trial], missing: usize, plan: &Plan) -> Vec<Gate> 
         }));
         gates.extend(threshold.min_mean.map(|least| {
             named("min_mean", at_least(least, mean, scored_cases, unknown, pass_rate.is_some()))
+        }));
+        gates.extend(threshold.min_win_rate.map(|least| {
+            named("min_win_rate", at_least(least, mean, scored_cases, unknown, true))
         }));
         gates.extend(threshold.max_error_rate.map(|most| {
             let rate = share(errored_cases, errored_cases + scored_cases).unwrap_or(0.0);
@@ -132,15 +184,23 @@ pub(super) fn gates(trials: &[Trial], missing: usize, plan: &Plan) -> Vec<Gate> 
         );
         Gate { name: "--min-pass-rate".into(), outcome, detail }
     }));
-    let judges = || plan.judges.iter().map(|judge| judge.name.as_str());
-    gates.extend(
-        plan.baseline
-            .iter()
-            .flat_map(|before| baseline::gates(trials, &before.trials, open, judges())),
-    );
+    match (baseline, &result.limits.baseline) {
+        (Some(before), _) => gates.extend(baseline::gates(
+            trials,
+            &before.trials,
+            open,
+            result.judges.keys().map(String::as_str),
+        )),
+        (None, Some(folder)) => gates.push(Gate {
+            name: "--baseline".into(),
+            outcome: Outcome::Error,
+            detail: format!("give {} again", folder.display()),
+        }),
+        (None, None) => {}
+    }
     // Neither no gate at all nor one on errors alone lets a trial's fault through.
     let is_gated = min_pass_rate.is_some()
-        || plan.baseline.is_some()
+        || result.limits.baseline.is_some()
         || thresholds.values().any(|it| it.min_pass_rate.or(it.min_mean).is_some());
     if !is_gated {
         let outcome = if failed > 0 {

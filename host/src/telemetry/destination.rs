@@ -158,7 +158,7 @@ pub(crate) fn secrets(variables: &Variables<'_>, given: &[Destination]) -> Vec<S
 }
 
 impl Destination {
-    fn target(&self) -> Result<Target, ConfigError> {
+    pub(super) fn target(&self) -> Result<Target, ConfigError> {
         let (product, url, headers, experiment) = match self {
             Self::Langfuse { base_url, public_key, secret_key } => {
                 // Without the second, data can be ten minutes late.
@@ -210,23 +210,31 @@ fn langfuse(variables: &Variables<'_>) -> Result<Option<Destination>, ConfigErro
 }
 
 fn mlflow(variables: &Variables<'_>) -> Result<Option<Destination>, ConfigError> {
+    Ok(variables.get("MLFLOW_TRACKING_URI").map(|url| mlflow_at(url, None, variables)))
+}
+
+/// With the variables' login, and their experiment unless one is named.
+pub(super) fn mlflow_at(
+    url: &str,
+    experiment: Option<&str>,
+    variables: &Variables<'_>,
+) -> Destination {
     let get = |name: &str| variables.get(&format!("MLFLOW_{name}"));
-    let Some(url) = get("TRACKING_URI") else { return Ok(None) };
     let login = get("TRACKING_USERNAME")
         .zip(get("TRACKING_PASSWORD"))
         .map(|(user, password)| basic(user, password));
     let login = login.or(get("TRACKING_TOKEN")
         .map(|token| ("authorization".into(), format!("Bearer {token}").into())));
     let run = get("RUN_ID").map(|id| ("x-mlflow-run-id".into(), id.into()));
-    let experiment = match (get("EXPERIMENT_ID"), get("EXPERIMENT_NAME")) {
-        (None, Some(name)) => Experiment::Name(name.into()),
-        (id, _) => Experiment::Id(id.unwrap_or("0").into()),
+    let experiment = match (experiment, get("EXPERIMENT_ID"), get("EXPERIMENT_NAME")) {
+        (Some(name), ..) | (_, None, Some(name)) => Experiment::Name(name.into()),
+        (_, id, _) => Experiment::Id(id.unwrap_or("0").into()),
     };
-    Ok(Some(Destination::Mlflow {
+    Destination::Mlflow {
         tracking_url: url.into(),
         experiment,
         headers: login.into_iter().chain(run).collect(),
-    }))
+    }
 }
 
 fn otlp(variables: &Variables<'_>) -> Result<Option<Destination>, ConfigError> {

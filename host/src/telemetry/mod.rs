@@ -9,6 +9,7 @@ mod options;
 mod score;
 mod span;
 mod trace;
+mod tracking;
 mod transport;
 mod tree;
 
@@ -28,6 +29,7 @@ pub use options::TelemetryOptions;
 pub use score::Score;
 pub(crate) use span::ModelCall;
 pub(crate) use trace::{Subject, Trace};
+pub(crate) use tracking::{Logbook, Tracker};
 
 /// Spans and scores that did not arrive. No run's result depends on them.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

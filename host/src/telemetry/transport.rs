@@ -23,7 +23,7 @@ use super::destination::{Experiment, Product, Target};
 use super::exporter::Settings;
 use super::score::Posted;
 use super::span::Span;
-use crate::http;
+use crate::http::{self, Network};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_DELAYS: [Duration; 3] =
@@ -48,7 +48,7 @@ pub(super) struct Transport {
     wire: Arc<Wire>,
 }
 
-struct Wire {
+pub(super) struct Wire {
     client: Client,
     target: Target,
     experiment_id: OnceCell<String>,
@@ -58,16 +58,7 @@ struct Wire {
 
 impl Transport {
     pub(super) fn new(Settings { target, network, resource }: &Settings) -> Result<Self, String> {
-        // A redirect would take the headers along.
-        let client =
-            network.client()?.redirect(reqwest::redirect::Policy::none()).timeout(REQUEST_TIMEOUT);
-        let client = client.build().map_err(http::describe)?;
-        let wire = Arc::new(Wire {
-            client,
-            target: target.clone(),
-            experiment_id: OnceCell::new(),
-            loss: Mutex::default(),
-        });
+        let wire = Arc::new(Wire::new(target.clone(), network)?);
         let encoder = SpanExporter::builder()
             .with_http()
             .with_protocol(Protocol::HttpBinary)
@@ -102,7 +93,19 @@ impl Transport {
 }
 
 impl Wire {
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+    pub(super) fn new(target: Target, network: &Network) -> Result<Self, String> {
+        // A redirect would take the headers along.
+        let client =
+            network.client()?.redirect(reqwest::redirect::Policy::none()).timeout(REQUEST_TIMEOUT);
+        Ok(Self {
+            client: client.build().map_err(http::describe)?,
+            target,
+            experiment_id: OnceCell::new(),
+            loss: Mutex::default(),
+        })
+    }
+
+    pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let mut url = self.target.url.clone();
         if !path.is_empty() {
             url.set_path(&format!("{}{path}", self.target.url.path().trim_end_matches('/')));
@@ -110,7 +113,7 @@ impl Wire {
         self.client.request(method, url).headers(self.target.headers.clone())
     }
 
-    fn post(&self, path: &str, body: &Value) -> RequestBuilder {
+    pub(super) fn post(&self, path: &str, body: &Value) -> RequestBuilder {
         self.request(Method::POST, path)
             .header(CONTENT_TYPE, "application/json")
             .body(body.to_string())
@@ -144,7 +147,7 @@ impl Wire {
         }
     }
 
-    async fn find(&self, experiment: &Experiment) -> Result<String, Loss> {
+    pub(super) async fn find(&self, experiment: &Experiment) -> Result<String, Loss> {
         let name = match experiment {
             Experiment::Id(id) => return Ok(id.clone()),
             Experiment::Name(name) => name,
@@ -185,7 +188,7 @@ impl fmt::Debug for Wire {
 }
 
 /// Tries again only where the request was not taken, so that nothing arrives twice.
-async fn send(request: RequestBuilder) -> Result<(StatusCode, Bytes), Loss> {
+pub(super) async fn send(request: RequestBuilder) -> Result<(StatusCode, Bytes), Loss> {
     let mut delays = RETRY_DELAYS.into_iter();
     let response = loop {
         let sent = request
@@ -217,7 +220,7 @@ async fn send(request: RequestBuilder) -> Result<(StatusCode, Bytes), Loss> {
     ))
 }
 
-fn accepted((status, body): (StatusCode, Bytes)) -> Result<Bytes, Loss> {
+pub(super) fn accepted((status, body): (StatusCode, Bytes)) -> Result<Bytes, Loss> {
     let advice = if matches!(status.as_u16(), 401 | 403) { "; check its keys" } else { "" };
     if status.is_success() && body.trim_ascii_start().starts_with(b"<") {
         return Err(Loss::all(

@@ -10,7 +10,7 @@ use super::patch::Patch;
 use super::path::RelPath;
 use super::spool::Content;
 use super::step::Step;
-use super::{Fetched, Settled};
+use super::{Fate, Fetched, Settled};
 use crate::result::{SkipReason, Skipped, WorkspaceReport};
 use crate::run_folder::RunFolder;
 use crate::secret::Scrubber;
@@ -24,7 +24,7 @@ const MAX_LOG_BYTES: u64 = 64 << 20;
 /// Goes on past any one failure, so that the report is always true of the folder.
 pub(super) fn settle(
     fetched: Fetched,
-    read_only: bool,
+    fate: Fate,
     folder: &RunFolder,
     passed: &Scrubber,
 ) -> Settled {
@@ -35,15 +35,23 @@ pub(super) fn settle(
     let steps: Vec<_> = steps.collect();
     let mut ledger = Ledger {
         folder,
-        passed: Some(passed).filter(|it| !read_only && !it.is_empty()),
+        passed: Some(passed).filter(|it| fate != Fate::Patch && !it.is_empty()),
         report,
         fault: None,
         warnings: Vec::new(),
     };
     let mut holds = Holds::from_rulings(&steps);
-    if read_only {
+    if fate == Fate::Patch {
         save_patch(&steps, &holds, &host, &mut ledger);
     } else {
+        if fate == Fate::Both {
+            // First, while the folder still has the old side.
+            let mut patch = Patch::new(folder, host.root());
+            let left_out = work(&steps)
+                .filter(|step| step.ruling.is_ok() && patch.add(step, &host).is_err())
+                .count();
+            ledger.report.patch = patch.finish().ok().flatten().filter(|_| left_out == 0);
+        }
         holds.check_histories(&steps, &base, &host);
         write_back(&steps, holds, &host, &mut ledger);
     }
@@ -75,9 +83,13 @@ fn write_back<'a>(
     ledger.report.written_back = true;
 }
 
+fn work<'s, 'a>(steps: &'s [Step<'a>]) -> impl Iterator<Item = &'s Step<'a>> {
+    steps.iter().filter(|step| matches!(step.ruling, Ok(Role::Work) | Err(_)))
+}
+
 fn save_patch(steps: &[Step<'_>], holds: &Holds<'_>, host: &HostDir, ledger: &mut Ledger<'_>) {
     let mut patch = Patch::new(ledger.folder, host.root());
-    for step in steps.iter().filter(|step| matches!(step.ruling, Ok(Role::Work) | Err(_))) {
+    for step in work(steps) {
         let outcome = step.ruling.and_then(|role| {
             if holds.holds(step, role) { Err(SkipReason::HeldBack) } else { patch.add(step, host) }
         });

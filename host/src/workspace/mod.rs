@@ -138,6 +138,14 @@ pub(crate) struct Fetched {
     report: WorkspaceReport,
 }
 
+/// Where the changes go.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fate {
+    WriteBack,
+    Patch,
+    Both,
+}
+
 /// What became of the changes.
 pub(crate) struct Settled {
     pub(crate) report: WorkspaceReport,
@@ -237,14 +245,13 @@ impl Copied {
 }
 
 impl Fetched {
-    /// Makes the changes to the folder, or with `read_only` saves them as a patch. `passed` are the
-    /// secrets that the sandbox had.
+    /// `passed` are the secrets that the sandbox had.
     pub(crate) async fn settle(
         self,
-        read_only: bool,
+        fate: Fate,
         folder: Arc<RunFolder>,
         passed: Scrubber,
     ) -> Settled {
-        blocking(move || apply::settle(self, read_only, &folder, &passed)).await
+        blocking(move || apply::settle(self, fate, &folder, &passed)).await
     }
 }

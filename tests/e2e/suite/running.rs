@@ -6,17 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use cofferdam::suite::Outcome::{Error, Fail, Pass};
 use nix::sys::signal::Signal;
 
-use super::{GOOD, eval, outcomes, result, resume, scripted};
+use super::{ASK, CALL_USD, GOOD, eval, outcomes, result, resume, scripted};
 use crate::support::model::{Server, write_head};
 use crate::support::{Launch, await_until, docker, greeting};
-
-/// Asks the model once, with the word after it as the prompt, and fails if that does.
-const ASK: &str = r#"python3 -c 'import json, os, sys, urllib.request as r
-body = json.dumps({"model": "claude-sonnet-4-6", "max_tokens": 9, "messages": [{"role": "user", "content": sys.argv[1]}]}).encode()
-r.urlopen(r.Request(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", body, {"x-api-key": os.environ["ANTHROPIC_API_KEY"]})).read()'"#;
-
-/// What [`greeting`] costs.
-const CALL_USD: f64 = 0.00045;
 
 #[test]
 fn gates_decide_the_exit_code() {
@@ -176,10 +168,10 @@ fn after_any_interruption_each_trial_counts_once_and_all_that_was_spent_is_told(
         .map(|it| it.body["messages"][0]["content"].as_str().unwrap().to_owned())
         .collect();
     let result = result(&project);
-    assert_eq!((outcomes(&project), asked.as_str()), (vec![Pass; 4], "abbcdcd"));
+    assert_eq!((outcomes(&project), asked.as_str()), (vec![Pass; 4], "abbcdd"));
     assert!(
         (result.cost_usd.unwrap() - 4.0 * CALL_USD).abs() < 1e-9
-            && (result.discarded_cost_usd - 3.0 * CALL_USD).abs() < 1e-9
+            && (result.discarded_cost_usd - 2.0 * CALL_USD).abs() < 1e-9
     );
 }
 

@@ -1,5 +1,6 @@
 //! A project folder, and the `cofferdam` command with nothing of this machine's but its network settings.
 
+pub(crate) mod browser;
 pub(crate) mod collector;
 pub(crate) mod docker;
 pub(crate) mod greeting;

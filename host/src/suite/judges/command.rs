@@ -8,20 +8,18 @@ use super::{Answer, Hearing, Judge};
 use crate::result::ErrorKind;
 use crate::run_folder::{JUDGES, STDOUT};
 use crate::suite::{outputs, stage};
-use crate::{RunOptions, RunResult, Stdio, Workspace};
+use crate::{RunOptions, Stdio, Workspace};
 
 /// Where the command finds its case's folder, which the agent never had.
 const CASE: &str = ".case";
 
 const RATIONALE_BYTES: u64 = 2000;
 
-pub(super) async fn score(
-    script: &str,
-    judge: &Judge,
-    hearing: &Hearing<'_>,
-    runs: &mut Vec<RunResult>,
-) -> Answer {
-    let Hearing { plan, case, workspace, folder, .. } = hearing;
+pub(super) async fn score(script: &str, judge: &Judge, hearing: &Hearing<'_>) -> Answer {
+    let (plan, Hearing { case, folder, .. }) = (hearing.leg.plan, hearing);
+    // The cases of a batch share one, and take turns.
+    let held = hearing.workspace.as_ref()?.lock().await;
+    let workspace = held.path();
     let (given, out) = (workspace.join(CASE), folder.join(JUDGES).join(judge.file_name()));
     // Whatever the agent has put there goes.
     let cleared = fs::remove_dir_all(&given)
@@ -35,25 +33,26 @@ pub(super) async fn score(
         agent: Default::default(),
         workspace: Some(Workspace::Dir(workspace.into())),
         read_only: Some(true),
-        out: Some(out.clone()),
         ..plan.invocation.options.clone()
     };
     (options.gateway.record, options.gateway.replay, options.telemetry.telemetry) =
         (None, None, Some(false));
     let argv = ["sh", "-c", &format!("exec 2>&1\n{script}")].map(String::from).into();
     let run = hearing
-        .finish(
-            plan.runner
-                .exec(argv, Stdio::new(empty(), sink(), sink()), options)
-                .map_err(|error| error.to_string())?,
-        )
-        .await;
+        .run(&judge.file_name(), |out| {
+            plan.runner.exec(
+                argv,
+                Stdio::new(empty(), sink(), sink()),
+                RunOptions { out: Some(out), ..options },
+            )
+        })
+        .await?;
     let said = String::from_utf8_lossy(
         &outputs::tail(&out.join(STDOUT), RATIONALE_BYTES).unwrap_or_default(),
     )
     .trim()
     .to_owned();
-    let answer = match &run.error {
+    match &run.error {
         None => Ok((true.into(), said)),
         // The agent's code can hang or use up its memory, and has then failed.
         Some(error)
@@ -69,7 +68,5 @@ pub(super) async fn score(
             Ok((false.into(), format!("{error}: {said}")))
         }
         Some(error) => Err(error.to_string()),
-    };
-    runs.push(run);
-    answer
+    }
 }

@@ -35,22 +35,30 @@ impl Object for Printable {
     }
 }
 
+pub(super) fn marked(name: &str, text: &str) -> String {
+    format!(
+        "[BEGIN {MARK}: {name}]\n{}\n[END {MARK}]",
+        text::abridge(&text.replace(MARK, "(evaluated material)"), MAX_BYTES)
+    )
+}
+
+/// Each under a heading.
+pub(super) fn files(outputs: &Value) -> String {
+    let files = outputs["files"].as_object().into_iter().flatten();
+    files
+        .map(|(path, content)| {
+            format!("### {path}\n\n{}\n\n", content.as_str().unwrap_or("(binary, or too large)"))
+        })
+        .collect()
+}
+
 pub(super) fn variables(outputs: &Value, arguments: &Map<String, Value>) -> minijinja::Value {
     let mut outputs = outputs.clone();
     disarm(&mut outputs);
-    let marked = |name: &str, text: &str| {
-        format!(
-            "[BEGIN {MARK}: {name}]\n{}\n[END {MARK}]",
-            text::abridge(&text.replace(MARK, "(evaluated material)"), MAX_BYTES)
-        )
-    };
     let printable =
         |map: &Value, text| minijinja::Value::from_object(Printable(Serde(map).into(), text));
     let fields = |map: &Value| map.as_object().cloned().unwrap_or_default();
 
-    let files = fields(&outputs["files"]).into_iter().map(|(path, content)| {
-        format!("### {path}\n\n{}\n\n", content.as_str().unwrap_or("(binary, or too large)"))
-    });
     let notes = fields(&outputs["annotations"]).into_iter().map(|(key, value)| {
         match outputs[format!("annotation_{key}_content")].as_str() {
             Some(content) => format!("- **{key}**: {}\n\n{content}\n\n", python_text(&value)),
@@ -73,7 +81,7 @@ pub(super) fn variables(outputs: &Value, arguments: &Map<String, Value>) -> mini
         fields(&outputs["files"]).keys().collect::<Vec<_>>()
     );
     context! {
-        outputs => printable(&outputs, marked("outputs", &files.collect::<String>())),
+        outputs => printable(&outputs, marked("outputs", &files(&outputs))),
         annotations => printable(&outputs["annotations"], notes.clone()),
         annotations_text => notes,
         inputs => Serde(&outputs["inputs"]),

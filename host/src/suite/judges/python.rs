@@ -1,6 +1,7 @@
 //! Checks, modules and conditions read what an agent wrote, so they run in a sealed sandbox. It is
 //! kept warm, with one server for each trial that is being scored.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -56,7 +57,8 @@ pub(super) fn files_of(module: &str, root: &Path) -> Result<Vec<PathBuf>, String
 impl Python {
     /// `None` for a suite with no Python. A mistake in its code is found here.
     pub(in crate::suite) async fn start(plan: &Plan) -> Result<Option<Self>, SandboxError> {
-        if plan.judges.iter().all(|judge| judge.in_python().is_none()) {
+        let formula = plan.file.reward.as_ref().and_then(|it| it.code());
+        if formula.is_none() && plan.judges.iter().all(|judge| judge.in_python().is_none()) {
             return Ok(None);
         }
         let SandboxOptions { backend, runtime, .. } =
@@ -69,10 +71,19 @@ impl Python {
             .await?;
         let python = Self { sandbox, idle: Mutex::default() };
         let checked = async {
-            python.add_modules(plan).await.and(python.ask(&plan.judges, &Value::Null).await)
+            python.add_modules(plan).await.and(python.ask(plan.judges.iter(), &Value::Null).await)
         }
         .await;
         let mistakes = checked.map_err(|reason| refuse("the suite's Python", reason))?;
+        if let Some(formula) = formula {
+            let values = plan.judges.iter().map(|judge| (judge.name.as_str(), 0.5)).collect();
+            match python.evaluate(formula, &values).await {
+                Err(mistake) if !mistake.starts_with("ZeroDivisionError") => {
+                    return Err(refuse("the reward's formula", mistake).into());
+                }
+                _ => {}
+            }
+        }
         match plan
             .judges
             .iter()
@@ -107,12 +118,30 @@ impl Python {
     }
 
     /// What each says, by its name. With no outputs, they are only compiled and imported.
-    pub(super) async fn ask(&self, judges: &[Judge], outputs: &Value) -> Result<Value, String> {
-        let request = format!(
-            r#"{{"judges":{},"outputs":{outputs}}}{}"#,
-            json!(judges.iter().filter_map(Judge::in_python).collect::<Value>()),
-            '\n'
-        );
+    pub(super) async fn ask(
+        &self,
+        judges: impl Iterator<Item = &Judge>,
+        outputs: &Value,
+    ) -> Result<Value, String> {
+        self.exchange(judges.filter_map(Judge::in_python).collect(), outputs).await
+    }
+
+    /// A reward's formula, over the judges' values.
+    pub(in crate::suite) async fn evaluate(
+        &self,
+        formula: &str,
+        values: &BTreeMap<&str, f64>,
+    ) -> Result<f64, String> {
+        let judge =
+            json!({"name": "", "if": null, "step": null, "formula": formula, "arguments": values});
+        let said = self.exchange(json!([judge]), &json!({"files": {}, "annotations": {}})).await?;
+        said[""]["value"]
+            .as_f64()
+            .ok_or_else(|| said[""]["error"].as_str().unwrap_or("it gave no number").into())
+    }
+
+    async fn exchange(&self, judges: Value, outputs: &Value) -> Result<Value, String> {
+        let request = format!("{{\"judges\":{judges},\"outputs\":{outputs}}}\n");
         let exchange = async {
             let idle = self.idle().pop();
             let mut server = match idle {

@@ -22,7 +22,20 @@ REASON_CHARS = 8000
 Json = dict[str, Any]
 
 
+def evaluate(formula: str, values: Json) -> float:
+    """Assignments, and then the expression that is the reward."""
+    *assignments, last = ast.parse(formula, "formula").body
+    if not isinstance(last, ast.Expr):
+        raise SyntaxError("it must end in an expression")
+    functions = {it.__name__: it for it in (min, max, abs, round, sum, len)}
+    names = {"__builtins__": {**functions, "mean": lambda numbers: sum(numbers) / len(numbers)}, **values}
+    exec(compile(ast.Module(assignments, []), "formula", "exec"), names)
+    return float(eval(compile(ast.Expression(last.value), "formula", "eval"), names))
+
+
 def function_of(judge: Json) -> Callable[[Json], Any] | None:
+    if "formula" in judge:
+        return lambda _: evaluate(judge["formula"], judge["arguments"])
     if judge["module"]:
         function = getattr(importlib.import_module(judge["module"][0]), judge["module"][1])
         return lambda outputs: function(outputs=outputs, **judge["arguments"])
@@ -39,6 +52,7 @@ def decide(judge: Json, outputs: Json | None) -> Json:
     condition, function = compile((judge["if"] or "True").strip(), "if", "eval"), function_of(judge)
     if outputs is None:
         return {}
+    outputs = {**outputs, **outputs.get("steps", {}).get(judge["step"], {})}
     if not eval(condition, {"__builtins__": {}, "annotations": outputs["annotations"], "outputs": outputs}):
         return {"skipped": True}
     said = function(outputs) if function else None

@@ -1,0 +1,129 @@
+//! Results from their folders, and shards put together again.
+
+use std::path::Path;
+
+use super::manifest::{Manifest, SUITE};
+use super::refuse;
+use super::result::{Gate, Outcome, SuiteResult};
+use crate::result::SCHEMA_VERSION;
+use crate::run_folder::{MAX_RESULT_BYTES, RESULT};
+use crate::{ConfigError, text};
+
+impl SuiteResult {
+    /// The result in one contender's folder.
+    pub fn load(folder: &Path) -> Result<Self, ConfigError> {
+        let path = folder.join(RESULT);
+        if !path.exists() {
+            return Err(ConfigError::File {
+                path: folder.into(),
+                reason: format!(
+                    "it has no {RESULT}, so it is no run folder, or its run was killed and needs --resume"
+                ),
+            });
+        }
+        match serde_json::from_str::<Self>(&text::read_file(&path, MAX_RESULT_BYTES)?) {
+            Ok(mut result) if result.schema_version <= SCHEMA_VERSION => {
+                result.trials.iter_mut().for_each(|trial| {
+                    trial.folder = super::store::trial_folder(folder, &trial.key())
+                });
+                Ok(Self { run_dir: folder.into(), ..result })
+            }
+            Ok(_) => Err(ConfigError::File { path, reason: "a later release wrote it".into() }),
+            Err(error) => Err(ConfigError::File {
+                path,
+                reason: format!("it is not the result of a suite: {error}"),
+            }),
+        }
+    }
+
+    /// The result of each contender in a suite's folder.
+    pub fn load_all(folder: &Path) -> Result<Vec<Self>, ConfigError> {
+        if folder.join(RESULT).exists() || !folder.join(SUITE).exists() {
+            return Ok(vec![Self::load(folder)?]);
+        }
+        Manifest::read(folder)?
+            .contenders
+            .iter()
+            .map(|it| Self::load(&folder.join(&it.folder)))
+            .collect()
+    }
+
+    /// The only one, or else the one of this agent and model.
+    pub(crate) fn counterpart(
+        mut all: Vec<Self>,
+        agent: &str,
+        model: Option<&str>,
+    ) -> Result<Self, ConfigError> {
+        let place = all
+            .iter()
+            .position(|it| all.len() == 1 || (it.agent == agent && it.model.as_deref() == model));
+        Ok(all.swap_remove(place.ok_or_else(|| {
+            refuse(
+                "--baseline",
+                "it has several contenders, and not this one: name the folder of one",
+            )
+        })?))
+    }
+
+    /// Makes one result of the shards of each run, with its gates decided anew. Others stay as they are.
+    ///
+    /// With `baselines`, each is held against its counterpart there.
+    pub fn merge(results: Vec<Self>, baselines: &[Self]) -> Result<Vec<Self>, ConfigError> {
+        let mut runs = Vec::<Vec<Self>>::new();
+        for result in results {
+            match runs.iter_mut().find(|shards| shards.iter().all(|other| result.is_beside(other)))
+            {
+                Some(shards) => shards.push(result),
+                None => runs.push(vec![result]),
+            }
+        }
+        let join = |mut shards: Vec<Self>| {
+            let (count, mut whole) = (shards.len(), shards.remove(0));
+            let baseline = (!baselines.is_empty())
+                .then(|| Self::counterpart(baselines.into(), &whole.agent, whole.model.as_deref()))
+                .transpose()?;
+            let of_count = whole.shard.take().map_or(1, |shard| shard.count);
+            shards.into_iter().for_each(|shard| whole.absorb(shard));
+            if let Some(baseline) = &baseline {
+                whole.limits.baseline = Some(baseline.run_dir.clone());
+            }
+            if count > 1 || baseline.is_some() {
+                whole.sum_up(baseline.as_ref());
+            }
+            if count < of_count {
+                // No gate is decided on a part of the cases.
+                whole.gates.iter_mut().for_each(|gate| gate.outcome = Outcome::Error);
+                whole.gates.push(Gate {
+                    name: "every shard is here".into(),
+                    outcome: Outcome::Error,
+                    detail: format!("{count} of {of_count} are, with the same suite and options"),
+                });
+                whole.outcome = Outcome::Error;
+            }
+            Ok(whole)
+        };
+        runs.into_iter().map(join).collect()
+    }
+
+    fn is_beside(&self, other: &Self) -> bool {
+        let has = |result: &Self, case: &String| {
+            result.trials.binary_search_by(|trial| trial.case.cmp(case)).is_ok()
+        };
+        self.shard
+            .zip(other.shard)
+            .is_some_and(|(own, its)| own.count == its.count && own.number != its.number)
+            && (&self.edition, &self.limits.thresholds, self.limits.min_pass_rate)
+                == (&other.edition, &other.limits.thresholds, other.limits.min_pass_rate)
+            && !self.trials.iter().any(|trial| has(other, &trial.case))
+    }
+
+    fn absorb(&mut self, shard: Self) {
+        self.trials.extend(shard.trials);
+        self.missing_trials.extend(shard.missing_trials);
+        self.discarded_cost_usd += shard.discarded_cost_usd;
+        self.duration_s = self.duration_s.max(shard.duration_s);
+        self.warnings.extend(shard.warnings);
+        self.warnings.sort();
+        self.warnings.dedup();
+    }
+}
