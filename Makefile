@@ -4,7 +4,7 @@ export COFFERDAM_STATE_DIR := $(CURDIR)/target/state
 
 .PHONY: demo test test-full bench lint bridge sidecar schema setup musl
 
-## Has the real Claude Code fix examples/failing-test, with a scripted model in place of a key.
+## Runs examples/suite on the real Claude Code and Codex, with a scripted model in place of a key.
 demo: setup
 	cargo build --locked --package cofferdam
 	scripts/demo

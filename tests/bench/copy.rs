@@ -3,9 +3,6 @@
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Instant;
-
-use nix::libc;
 
 use crate::median;
 
@@ -84,11 +81,6 @@ fn plant(groups: &[(usize, usize)]) -> tempfile::TempDir {
 }
 
 /// Seconds, and the peak memory in MB of the job's first process.
-#[allow(
-    unsafe_code,
-    clippy::zombie_processes,
-    reason = "std cannot wait for a child and give its use"
-)]
 fn time(job: &str, tree: &Path, comes_out: bool) -> (f64, f64) {
     let folder = tempfile::tempdir().unwrap();
     let mut command = Command::new("sh");
@@ -101,16 +93,7 @@ fn time(job: &str, tree: &Path, comes_out: bool) -> (f64, f64) {
     command.env("IMAGE", IMAGE).env("COFFERDAM", env!("CARGO_BIN_EXE_cofferdam"));
     // Otherwise one job would wait for the disk to take the last one's files.
     nix::unistd::sync();
-    let (began, pid) = (Instant::now(), command.spawn().unwrap().id().cast_signed());
-    let mut status = -1;
-    // SAFETY: all zeroes is a valid `rusage`, and both pointers are to live locals.
-    let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::wait4(pid, &raw mut status, 0, &raw mut usage);
-        usage
-    };
-    let seconds = began.elapsed().as_secs_f64();
-    assert_eq!(status, 0, "{job}");
+    let measured = crate::measure(&mut command);
     assert!(
         !comes_out
             || Command::new("diff")
@@ -120,5 +103,5 @@ fn time(job: &str, tree: &Path, comes_out: bool) -> (f64, f64) {
                 .unwrap()
                 .success()
     );
-    (seconds, usage.ru_maxrss as f64 * 1024.0 / 1e6)
+    measured
 }

@@ -31,6 +31,26 @@ fn main() -> ExitCode {
     if missed.count() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
+/// Its seconds, and its peak memory in MB.
+#[allow(
+    unsafe_code,
+    clippy::zombie_processes,
+    reason = "std cannot wait for a child and give its use"
+)]
+fn measure(command: &mut std::process::Command) -> (f64, f64) {
+    let (began, pid) = (std::time::Instant::now(), command.spawn().unwrap().id().cast_signed());
+    let mut status = -1;
+    // SAFETY: all zeroes is a valid `rusage`, and both pointers are to live locals.
+    let usage = unsafe {
+        let mut usage: nix::libc::rusage = std::mem::zeroed();
+        nix::libc::wait4(pid, &raw mut status, 0, &raw mut usage);
+        usage
+    };
+    let seconds = began.elapsed().as_secs_f64();
+    assert_eq!(status, 0, "{command:?}");
+    (seconds, usage.ru_maxrss as f64 * 1024.0 / 1e6)
+}
+
 fn median(mut seconds: Vec<f64>) -> f64 {
     seconds.sort_by(f64::total_cmp);
     seconds[seconds.len() / 2]

@@ -14,13 +14,11 @@ const SUITE: &str = "execution: {prompt: '{word}', parallelism: 4}\nrunner: {typ
 
 /// Says whether the target is met.
 pub(crate) fn run() -> bool {
-    let project = tempfile::tempdir().unwrap();
-    fs::write(project.path().join("eval.yaml"), SUITE).unwrap();
-    for case in (0..CASES).map(|number| project.path().join(format!("cases/{number}"))) {
-        fs::create_dir_all(&case)
-            .and_then(|()| fs::write(case.join("input.yaml"), "word: hi"))
-            .unwrap();
-    }
+    [beside_bare_containers(), at_scale()] == [true; 2]
+}
+
+fn beside_bare_containers() -> bool {
+    let project = project(CASES);
     let time = |program: &str, arguments: &[&str]| {
         let began = Instant::now();
         let output = Command::new(program)
@@ -48,4 +46,41 @@ pub(crate) fn run() -> bool {
     );
     println!("Target (no slower): {}", if ours <= bare { "met" } else { "MISSED" });
     ours <= bare
+}
+
+fn project(cases: usize) -> tempfile::TempDir {
+    let project = tempfile::tempdir().unwrap();
+    fs::write(project.path().join("eval.yaml"), SUITE).unwrap();
+    for case in (0..cases).map(|number| project.path().join(format!("cases/{number}"))) {
+        fs::create_dir_all(&case)
+            .and_then(|()| fs::write(case.join("input.yaml"), "word: hi"))
+            .unwrap();
+    }
+    project
+}
+
+fn at_scale() -> bool {
+    println!("\n| Cases | Time, s | For each, ms | Peak memory, MB |\n|---|---|---|---|");
+    let [few, many] = [1000, 10_000].map(|cases| {
+        let project = project(cases);
+        let mut command = Command::new(env!("CARGO_BIN_EXE_cofferdam"));
+        command
+            .args(["eval", "--min-pass-rate=1"])
+            .current_dir(project.path())
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        let (seconds, megabytes) = crate::measure(&mut command);
+        println!(
+            "| {cases} | {seconds:.0} | {:.0} | {megabytes:.0} |",
+            1000.0 * seconds / cases as f64
+        );
+        (seconds / cases as f64, megabytes)
+    });
+    let is_met = many.1 < 150.0 && many.0 < 1.2 * few.0;
+    println!(
+        "Target (under 150 MB, and a case at most 1.2 times as long): {}",
+        if is_met { "met" } else { "MISSED" }
+    );
+    is_met
 }

@@ -71,6 +71,11 @@ pub trait Agent: Send + Sync {
         Volatile::default()
     }
 
+    /// Whether the agent itself turns this name into a model's, so that its price is not known beforehand.
+    fn is_alias(&self, _model: &str) -> bool {
+        false
+    }
+
     /// Prepares one run, or refuses a value that it cannot honour.
     fn prepare(&self, brief: Brief) -> Result<Box<dyn Session>, ConfigError>;
 }

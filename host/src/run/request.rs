@@ -152,7 +152,12 @@ impl Request {
             ModelAccess::Any => Access::Any,
             ModelAccess::Own { .. } => Access::Closed,
         };
-        let model = self.options.agent.model.as_deref();
+        let model = self
+            .options
+            .agent
+            .model
+            .as_deref()
+            .filter(|model| !agent.is_some_and(|it| it.is_alias(model)));
         let caller =
             agent.map(|agent| Caller { access: access(agent), model, volatile: agent.volatile() });
         self.plan_for(environment, caller)

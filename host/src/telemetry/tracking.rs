@@ -109,7 +109,7 @@ impl Tracker {
             Loss::all("it has the figures, but takes no files: start it with --serve-artifacts")
         })?;
         let upload = async |(name, file): &(String, PathBuf)| {
-            let name: Vec<_> = name
+            let name: Vec<_> = key(name)
                 .split('/')
                 .map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC).to_string())
                 .collect();

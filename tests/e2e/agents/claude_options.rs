@@ -236,6 +236,24 @@ fn a_skill_wins_over_a_built_in_command_and_its_edits_do_not_come_back() {
 }
 
 #[test]
+fn a_skill_may_have_a_dot_in_its_name_and_a_budget_takes_a_models_alias() {
+    let (project, model) = (Project::new(), Server::greeting());
+    project.write(
+        ".claude/skills/rfe.create/SKILL.md",
+        "---\ndescription: Creates.\n---\nMY-OWN-TEXT\n",
+    );
+    project
+        .cofferdam(&["run", "--skill=rfe.create", "--model=opus", "--budget=1", "--out=../out"])
+        .envs(model.variables())
+        .finish()
+        .expect(0);
+    assert!(
+        model.requests()[0].text.contains("MY-OWN-TEXT")
+            && project.result().spending.cost_usd.is_some()
+    );
+}
+
+#[test]
 fn a_server_that_it_leaves_running_is_no_timeout() {
     let project = Project::new();
     let call = ("Bash", json!({"command": "tail -f /dev/null", "run_in_background": true}));

@@ -77,7 +77,7 @@ fn mlflow_has_one_run_with_the_metrics_the_tags_and_the_files() {
             "7",
             "yes",
             project.read("../out/summary.yaml"),
-            ["inputs/a b#", "inputs/b"]
+            ["inputs/a b_", "inputs/b"]
         ])
     );
     server.finish();

@@ -164,6 +164,11 @@ impl Agent for ClaudeCode {
         VOLATILE
     }
 
+    fn is_alias(&self, model: &str) -> bool {
+        ["default", "best", "fable", "opus", "sonnet", "haiku", "opusplan"]
+            .contains(&model.to_lowercase().trim_end_matches("[1m]"))
+    }
+
     fn prepare(&self, mut brief: Brief) -> Result<Box<dyn Session>, ConfigError> {
         if brief.verdict_schema.is_some() {
             brief.options.tools = Some(["Read", "Grep", "Glob"].map(String::from).into());
@@ -173,6 +178,8 @@ impl Agent for ClaudeCode {
             // By its bare name, a built-in command of that name would run.
             let skill =
                 brief.plugins.iter().find_map(|it| it.qualified(skill)).unwrap_or(skill.clone());
+            // In a plugin, that is how it spells `rfe.create`.
+            let skill = if skill.contains(':') { skill.replace('.', "-") } else { skill };
             brief.prompt = format!("/{skill} {}", brief.prompt).trim_end().into();
         }
         Ok(Box::new(ClaudeSession {
