@@ -75,11 +75,17 @@ pub(super) fn spent(result: &SuiteResult) -> String {
         .into_iter()
         .chain(result.token_usage.map(|it| format!("{} tokens", it.total())))
         .chain(costs)
+        .chain(
+            [(result.scripted, "with a scripted model"), (result.replayed, "from recordings")]
+                .into_iter()
+                .filter(|it| it.0)
+                .map(|it| it.1.into()),
+        )
         .collect();
     spent.join(", ")
 }
 
-/// Each one's contender, with its folder where that does not tell it from the others.
+/// What tells each from the others: its contender, its folder, or both.
 pub(super) fn labels(results: &[SuiteResult]) -> Vec<String> {
     let label = |result: &SuiteResult| match results
         .iter()
@@ -87,7 +93,7 @@ pub(super) fn labels(results: &[SuiteResult]) -> Vec<String> {
         .count()
     {
         1 => result.contender(),
-        _ => {
+        count => {
             let names: Vec<_> = result.run_dir.iter().collect();
             let is_own = |depth: &usize| {
                 results
@@ -101,11 +107,12 @@ pub(super) fn labels(results: &[SuiteResult]) -> Vec<String> {
                     == 1
             };
             let from = (0..names.len()).rev().find(is_own).unwrap_or(0);
-            format!(
-                "{} in {}",
-                result.contender(),
-                names[from..].iter().collect::<std::path::PathBuf>().display()
-            )
+            let folder = names[from..].iter().collect::<std::path::PathBuf>().display().to_string();
+            if count == results.len() {
+                folder
+            } else {
+                format!("{} in {folder}", result.contender())
+            }
         }
     };
     results.iter().map(label).collect()

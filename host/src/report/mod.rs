@@ -45,6 +45,8 @@ fn of_run(run: RunResult, folder: &Path) -> SuiteResult {
         run_dir: folder.into(),
         agent: run.agent.unwrap_or("a command".into()),
         model: run.requested_model,
+        scripted: run.scripted,
+        replayed: run.replayed,
         duration_s: run.duration_s,
         trials: vec![trial],
         ..SuiteResult::blank()

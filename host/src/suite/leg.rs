@@ -209,11 +209,14 @@ impl<'a> Leg<'a> {
 
     fn blank(&self) -> SuiteResult {
         let plan = self.plan;
+        let gateway = plan.invocation.options.gateway.clone().over(&plan.runner.defaults().gateway);
         SuiteResult {
             name: plan.name.clone(),
             run_dir: self.store.folder.clone(),
             agent: plan.invocation.agent.name().into(),
             model: plan.invocation.options.agent.model.clone(),
+            scripted: gateway.script.is_some(),
+            replayed: gateway.replay.is_some(),
             edition: plan.fingerprint.edition.clone(),
             shard: plan.options.shard,
             repeat: plan.repeat(),

@@ -115,6 +115,10 @@ pub struct SuiteResult {
     pub agent: String,
     /// The model that was asked for.
     pub model: Option<String>,
+    /// Whether a script answered in the model's place.
+    pub scripted: bool,
+    /// Whether recordings did.
+    pub replayed: bool,
     /// Changes with the suite's files and options, and not with the choice of cases.
     pub edition: String,
     /// The share of the cases that it has.
@@ -162,6 +166,8 @@ impl SuiteResult {
             run_dir: PathBuf::new(),
             agent: String::new(),
             model: None,
+            scripted: false,
+            replayed: false,
             edition: String::new(),
             shard: None,
             repeat: 1,

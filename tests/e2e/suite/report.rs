@@ -58,7 +58,11 @@ fn the_report_shows_why_a_trial_failed_and_keeps_markup_as_text() {
 
     project.cofferdam(&["report", "../before", "../after"]).finish().expect(0);
     let compared = browser.open(&project.path("report.html")).text("#compared li");
-    assert!(compared.starts_with("claude-code in after against claude-code in before: of 2 cases in both runs 0 are better and 2 worse"), "{compared}");
+    assert!(
+        compared
+            .starts_with("after against before: of 2 cases in both runs 0 are better and 2 worse"),
+        "{compared}"
+    );
     assert_eq!(
         (browser.count(".card"), browser.count("#grid a.pass"), browser.count("#grid a.fail")),
         (2, 2, 2)

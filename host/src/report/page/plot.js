@@ -24,7 +24,7 @@ function ticks(values) {
  * @returns {Element}
  */
 function scatter(caption, axes, points) {
-  const [left, right, top, bottom] = [52, 540, 12, 176];
+  const [left, right, top, bottom] = [52, 524, 12, 176];
   const [xs, ys] = [ticks(points.map((it) => it.x)), ticks(points.flatMap((it) => it.range ?? [it.y]))];
   /** @type {(value: number) => number} */
   const x = (value) => left + ((right - left) * (value - xs[0])) / (xs.at(-1) - xs[0]);
