@@ -32,6 +32,7 @@ pub mod suite;
 pub mod telemetry;
 pub mod text;
 
+mod answers;
 mod check;
 mod chunks;
 mod context;

@@ -5,15 +5,13 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use crate::answers::Answers;
 use crate::result::SkipReason;
 use crate::run_folder::MARKER;
 use crate::secret::{MODEL_KEY_VARIABLES, Scrubber};
 
 /// Files up to this size are searched for model keys. Keys are kept in small text files.
 pub(crate) const SEARCHED_BYTES: u64 = 1 << 20;
-
-/// What a case of a suite keeps for its judges.
-pub(crate) const ANNOTATIONS: &str = "annotations.yaml";
 
 #[derive(Clone)]
 pub(crate) struct Withheld {
@@ -25,8 +23,8 @@ pub(crate) struct Withheld {
     pub(crate) env_files: Vec<PathBuf>,
     /// Real paths of Cofferdam's cache and state.
     pub(crate) own_folders: Vec<PathBuf>,
-    /// Real paths of a suite's answers.
-    pub(crate) concealed: Vec<PathBuf>,
+    /// In a suite.
+    pub(crate) answers: Option<Answers>,
 }
 
 impl Withheld {
@@ -37,7 +35,7 @@ impl Withheld {
             distinctive_keys: Scrubber::new([]),
             env_files: Vec::new(),
             own_folders: Vec::new(),
-            concealed: Vec::new(),
+            answers: None,
         }
     }
 
@@ -45,11 +43,8 @@ impl Withheld {
         self.own_folders.iter().any(|own| own == directory) || directory.join(MARKER).exists()
     }
 
-    /// In a suite, the annotations of any other count too.
     pub(crate) fn is_an_answer(&self, path: &Path) -> bool {
-        !self.concealed.is_empty()
-            && (path.ends_with(ANNOTATIONS)
-                || self.concealed.iter().any(|answer| path.starts_with(answer)))
+        self.answers.as_ref().is_some_and(|answers| answers.has(path))
     }
 
     /// Why a file stays out, if it does. One that is too large to search has no `contents`.
@@ -119,7 +114,7 @@ mod tests {
             distinctive_keys: Scrubber::new(["sk-held-4f9a"]),
             env_files: Vec::new(),
             own_folders: Vec::new(),
-            concealed: Vec::new(),
+            answers: None,
         };
         let cases = [
             ("notes.md", "my key is sk-held-4f9a", true),

@@ -10,7 +10,7 @@ const ROUNDS: usize = 3;
 const CASES: usize = 40;
 
 const SUITE: &str = "execution: {prompt: '{word}', parallelism: 4}\nrunner: {type: cli, command: [sh, -c, 'cat > out/word']}\n\
-    dataset: {path: cases}\noutputs: [{path: out}]\njudges: [{name: right, check: \"return outputs['out_content'] == 'hi'\"}]";
+    dataset: {path: cases}\noutputs: [{path: out}]\njudges: [{name: right, check: \"return outputs['out_content'] == 'hi', 'x' * 1000\"}]";
 
 /// Says whether the target is met.
 pub(crate) fn run() -> bool {

@@ -72,7 +72,7 @@ pub struct Skill {
 }
 
 impl Plugin {
-    pub(super) fn load(
+    pub(crate) fn load(
         path: &Path,
         withheld: &Withheld,
         warnings: &mut Vec<String>,

@@ -15,7 +15,7 @@ use crate::text::shell_word;
 use crate::{Environment, Runner};
 
 /// The flags that choose trials or name where a run goes, and how many words each takes after it.
-const NOT_FOR_ONE_CASE: [(&str, usize); 11] = [
+const NOT_FOR_ONE_CASE: [(&str, usize); 13] = [
     ("--baseline", 1),
     ("--case", 1),
     ("--shard", 1),
@@ -25,6 +25,8 @@ const NOT_FOR_ONE_CASE: [(&str, usize); 11] = [
     ("--min-pass-rate", 1),
     ("--agent", 1),
     ("--model", 1),
+    ("--record", 1),
+    ("--replay", 1),
     ("--resume", 0),
     ("--rescore", 0),
 ];
@@ -39,7 +41,7 @@ pub(super) async fn eval(
         (common.format, contenders(agent.agent.take(), agent.options.model.take())?);
     let Settings { runner, options, .. } = settings::gather(runner, environment, common, agent)?;
     (suite.run, suite.contenders) = (options, contenders.clone());
-    let is_rescoring = suite.rescore;
+    let (is_rescoring, tapes) = (suite.rescore, suite.run.gateway.replay.clone());
     let (suite, signals) = signals::guard(|| runner.suite(&path, suite), Suite::canceller)?;
     let (folder, mut told) =
         (suite.folder().to_owned(), BTreeSet::from_iter(suite.warnings().iter().cloned()));
@@ -57,8 +59,17 @@ pub(super) async fn eval(
     unseen.for_each(|warning| output::note(format_args!("warning: {warning}")));
     let again = |place: usize| {
         let ran = &results[place];
+        let own_tapes = tapes.as_ref().map(|tapes| {
+            tapes
+                .iter()
+                .chain(ran.run_dir.strip_prefix(&folder).into_iter().flatten())
+                .collect::<std::path::PathBuf>()
+                .display()
+                .to_string()
+        });
         command_line(
             &runner,
+            own_tapes,
             &if is_rescoring {
                 Contender { agent: Some(ran.agent.clone()), model: ran.model.clone() }
             } else {
@@ -124,8 +135,8 @@ async fn watch(suite: Suite, format: Format) -> Result<Vec<SuiteResult>, Failure
     Ok(results?)
 }
 
-/// This process's own, for a run of one case. A variable is named without its value.
-fn command_line(runner: &Runner, contender: &Contender) -> String {
+/// This process's own, for a run of one case. A secret is named without its value.
+fn command_line(runner: &Runner, tapes: Option<String>, contender: &Contender) -> String {
     let (mut words, mut kept) = (
         std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()),
         vec!["cofferdam".to_owned()],
@@ -139,13 +150,19 @@ fn command_line(runner: &Runner, contender: &Contender) -> String {
                 words.by_ref().take(if attached.is_some() { 0 } else { count }).for_each(drop)
             }
             None if flag == "--env" => kept.extend(attached.or_else(|| words.next()).map(|it| {
-                shell_word(&format!("--env={}", it.split('=').next().unwrap_or_default()))
+                let secret = it.split_once('=').filter(|(name, value)| {
+                    !crate::secret::in_variable(name, value).is_empty()
+                        || crate::secret::MODEL_KEY_VARIABLES.contains(name)
+                        || crate::secret::looks_random(value)
+                });
+                shell_word(&format!("--env={}", secret.map_or(it.as_str(), |it| it.0)))
             })),
             None if flag == "--redact-pattern" => drop(attached.or_else(|| words.next())),
             None => kept.push(shell_word(&word)),
         }
     }
-    let chosen = [("--agent", &contender.agent), ("--model", &contender.model)];
+    let chosen =
+        [("--agent", &contender.agent), ("--model", &contender.model), ("--replay", &tapes)];
     kept.extend(
         chosen
             .into_iter()

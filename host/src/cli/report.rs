@@ -18,6 +18,12 @@ const LISTED: usize = 20;
 
 pub(super) fn report(environment: &Environment, arguments: ReportArgs) -> exit::Outcome {
     let ReportArgs { folders, out, baseline, gate, junit, listing } = arguments;
+    if out
+        .as_ref()
+        .is_some_and(|page| !page.extension().is_some_and(|it| it.eq_ignore_ascii_case("html")))
+    {
+        return Err(exit::Failure::Refused("--out is the page, and must end in .html".into()));
+    }
     let load = |folders: &[std::path::PathBuf]| {
         folders
             .iter()

@@ -17,6 +17,8 @@ const MAX_MODELS: usize = 100;
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Limits {
     pub(super) usd: Option<f64>,
+    /// What sets it.
+    pub(super) usd_option: &'static str,
     pub(super) tokens: Option<u64>,
     pub(super) turns: Option<u64>,
 }
@@ -89,26 +91,28 @@ impl Meter {
     /// The limit that would be reached if each call in flight used its most.
     fn reached(&self, account: &Account) -> Option<RunError> {
         let held = |part: fn(&Bound) -> f64| account.in_flight.values().map(part).sum::<f64>();
-        let Limits { usd, tokens, turns } = self.limits;
-        let (kind, message) = if let Some(limit) =
-            usd.filter(|&limit| account.usd + held(|it| it.usd) >= limit)
-        {
-            (ErrorKind::Budget, format!("the budget of ${limit} is spent; raise it with --budget"))
-        } else if let Some(limit) =
-            tokens.filter(|&limit| account.tokens as f64 + held(|it| it.tokens) >= limit as f64)
-        {
-            (
-                ErrorKind::Budget,
-                format!("the limit of {limit} tokens is reached; raise it with --max-tokens"),
-            )
-        } else {
-            let limit =
-                turns.filter(|&limit| account.turns + account.in_flight.len() as u64 >= limit)?;
-            (
-                ErrorKind::MaxTurns,
-                format!("the limit of {limit} turns is reached; raise it with --max-turns"),
-            )
-        };
+        let Limits { usd, usd_option, tokens, turns } = self.limits;
+        let (kind, message) =
+            if let Some(limit) = usd.filter(|&limit| account.usd + held(|it| it.usd) >= limit) {
+                (
+                    ErrorKind::Budget,
+                    format!("the budget of ${limit} is spent; raise it with {usd_option}"),
+                )
+            } else if let Some(limit) =
+                tokens.filter(|&limit| account.tokens as f64 + held(|it| it.tokens) >= limit as f64)
+            {
+                (
+                    ErrorKind::Budget,
+                    format!("the limit of {limit} tokens is reached; raise it with --max-tokens"),
+                )
+            } else {
+                let limit = turns
+                    .filter(|&limit| account.turns + account.in_flight.len() as u64 >= limit)?;
+                (
+                    ErrorKind::MaxTurns,
+                    format!("the limit of {limit} turns is reached; raise it with --max-turns"),
+                )
+            };
         Some(RunError::new(kind, message))
     }
 
@@ -187,7 +191,8 @@ mod tests {
 
     #[test]
     fn calls_go_together_while_the_budget_covers_them_and_then_one_at_a_time() {
-        let meter = Meter::new(Limits { usd: Some(1.0), tokens: None, turns: None });
+        let meter =
+            Meter::new(Limits { usd: Some(1.0), usd_option: "", tokens: None, turns: None });
         let ask = || meter.admit(Bound { usd: 0.4, tokens: 0.0 }).now_or_never();
         let cost = |usd| Charge {
             model: "m".into(),

@@ -64,11 +64,12 @@ impl Plan {
         let refuse = |option, reason: &str| ConfigError::Option { option, reason: reason.into() };
         let limits = Limits {
             usd: options.budget_usd(),
+            usd_option: if options.pool.is_some() { "max_budget_usd" } else { "--budget" },
             tokens: options.max_tokens.and_then(Limit::amount),
             turns: options.max_turns.and_then(Limit::amount),
         };
         let amounts = [
-            ("--budget", limits.usd),
+            (limits.usd_option, limits.usd),
             ("--max-tokens", limits.tokens.map(|it| it as f64)),
             ("--max-turns", limits.turns.map(|it| it as f64)),
         ];

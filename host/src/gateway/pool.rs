@@ -16,7 +16,12 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub(crate) fn new(budget_usd: Option<f64>) -> Self {
-        let meter = Meter::new(Limits { usd: budget_usd, tokens: None, turns: None });
+        let meter = Meter::new(Limits {
+            usd: budget_usd,
+            usd_option: "--budget",
+            tokens: None,
+            turns: None,
+        });
         Self { budget_usd, meter, rate_limits: Arc::default() }
     }
 

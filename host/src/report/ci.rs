@@ -49,7 +49,7 @@ fn test_suite(result: &SuiteResult, title: &str) -> TestSuite {
     suite.add_test_cases(result.trials.iter().map(case));
     for key in &result.missing_trials {
         let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
-        status.set_message("the suite was stopped before it ended");
+        status.set_message("it was not run");
         suite.add_test_case(TestCase::new(one_line(key, 300), status));
     }
     suite
@@ -61,7 +61,9 @@ pub fn markdown(results: &[SuiteResult]) -> String {
         comparisons(results).iter().map(|line| format!("- {}\n", escape(line))).collect();
     let sections =
         results.iter().zip(titles(results)).map(|(result, title)| section(result, &title));
-    sections
+    ["<!-- cofferdam -->".to_owned()]
+        .into_iter()
+        .chain(sections)
         .chain((!compared.is_empty()).then(|| format!("## Compared\n\n{compared}")))
         .collect::<Vec<_>>()
         .join("\n")

@@ -59,6 +59,7 @@ pub(super) fn of_run(folder: &Path, room: usize) -> Value {
     let changes = changes.map(|(how, paths)| json!({"how": how, "count": paths.len(), "paths": text::abridge(&paths[..paths.len().min(LISTED_PATHS)].join(", "), 100 + room / 20)}));
     json!({
         "step": folder.parent().filter(|parent| parent.ends_with("steps")).and(folder.file_name()).map(|name| name.to_string_lossy()),
+        "shared": folder.file_name().is_some_and(|name| name.to_string_lossy().split('@').next() == Some("batch")) && Work::load(folder).is_err(),
         "status": run.status, "seconds": run.duration_s, "turns": run.spending.num_turns, "models": run.spending.models_used,
         "memory": run.sandbox.and_then(|it| it.usage.peak_memory_bytes).map(text::size),
         "refused": run.gateway.refused_hosts, "warnings": run.warnings.iter().take(10).collect::<Vec<_>>(),

@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Serialize;
 use serde_json::json;
+use serde_json::ser::{Formatter, Serializer};
 use sha2::{Digest, Sha256};
 
 use super::{comparisons, detail, figures};
@@ -31,7 +32,7 @@ pub fn html(results: &[SuiteResult], out: &mut impl Write) -> io::Result<()> {
     let hash = STANDARD.encode(Sha256::digest(SCRIPT));
     write!(
         out,
-        "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\"><meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+        "<!doctype html>\n<!-- cofferdam -->\n<html lang=\"en\"><head><meta charset=\"utf-8\"><meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{hash}'\">\n\
         <title>Cofferdam report</title><style>{STYLE}</style></head><body><noscript>This report needs JavaScript.</noscript>\n"
     )?;
@@ -82,11 +83,21 @@ pub fn html(results: &[SuiteResult], out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "<script>{SCRIPT}</script></body></html>")
 }
 
-/// With no `<` in it, nothing can end the element early.
 fn block(out: &mut impl Write, attributes: &str, data: &impl Serialize) -> io::Result<()> {
-    writeln!(
-        out,
-        "<script type=\"application/json\" {attributes}>{}</script>",
-        serde_json::to_string(data)?.replace('<', "\\u003c")
-    )
+    write!(out, "<script type=\"application/json\" {attributes}>")?;
+    data.serialize(&mut Serializer::with_formatter(&mut *out, Inert))?;
+    writeln!(out, "</script>")
+}
+
+/// JSON with no `<` in it, so that nothing can end its element early.
+struct Inert;
+
+impl Formatter for Inert {
+    fn write_string_fragment<W: ?Sized + Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        out.write_all(text.replace('<', "\\u003c").as_bytes())
+    }
 }

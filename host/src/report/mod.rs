@@ -7,7 +7,7 @@ mod html;
 
 use std::path::Path;
 
-use crate::suite::{Outcome, SuiteResult, Trial};
+use crate::suite::{Outcome, SuiteResult, Trial, store};
 use crate::{ConfigError, RunResult, Status};
 pub use ci::{junit, markdown};
 pub use figures::{comparisons, figures, setbacks};
@@ -32,6 +32,7 @@ fn of_run(run: RunResult, folder: &Path) -> SuiteResult {
         status: run.status,
         reason: run.error.map(|error| format!("{}: {error}", run.status)),
         judges: Default::default(),
+        exempt: Vec::new(),
         pairwise: None,
         reward: None,
         cost_usd: run.spending.cost_usd,
@@ -40,6 +41,9 @@ fn of_run(run: RunResult, folder: &Path) -> SuiteResult {
         duration_s: run.duration_s,
         folder: folder.into(),
     };
+    // One trial of a suite has its judges' word.
+    let trial = store::read(&folder.join(store::TRIAL))
+        .map_or(trial, |scored: Trial| Trial { folder: folder.into(), ..scored });
     let mut result = SuiteResult {
         name: run.run_id,
         run_dir: folder.into(),

@@ -114,7 +114,11 @@ fn asked(options: &RunOptions, task: Option<&Task>) -> Vec<(Feature, &'static st
         (
             task.is_some_and(|it| it.on_tool_call.is_some()),
             Feature::Interception,
-            "a callback on tool calls",
+            if gateway.pool.is_some() {
+                "the suite's inputs.tools"
+            } else {
+                "a callback on tool calls"
+            },
         ),
         (
             any(follow_ups) || task.is_some_and(|it| it.follow_ups.is_some()),

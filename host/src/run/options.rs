@@ -94,10 +94,10 @@ pub struct RunOptions {
     #[arg(skip)]
     #[serde(skip)]
     pub(crate) origin: Option<PathBuf>,
-    /// Real paths of what no plugin may bring along: a suite's answers.
+    /// What no plugin may bring along: a suite's answers.
     #[arg(skip)]
     #[serde(skip)]
-    pub(crate) concealed: Vec<PathBuf>,
+    pub(crate) concealed: Option<crate::answers::Answers>,
     /// Whether changes that are written back are saved as a patch too.
     #[arg(skip)]
     #[serde(skip)]

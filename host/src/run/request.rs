@@ -48,7 +48,7 @@ impl Request {
         let google_file = credentials_file(&credentials.variables(environment));
         let own_folders = [environment.cache_dir(), environment.state_dir()].into_iter().flatten();
         let withheld = Withheld {
-            concealed: options.concealed.clone(),
+            answers: options.concealed.clone(),
             own_folders: own_folders
                 .map(|folder| folder.canonicalize().unwrap_or(folder))
                 .collect(),

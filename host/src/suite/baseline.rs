@@ -6,7 +6,9 @@ use std::fmt;
 use serde::Serialize;
 
 use super::result::{Gate, Outcome, SuiteResult, Trial};
-use super::verdict;
+use super::store;
+use super::verdict::{self, Gauge};
+use crate::Status;
 
 /// A difference that chance would give more often than this could be noise.
 const SIGNIFICANCE: f64 = 0.05;
@@ -38,6 +40,9 @@ impl Comparison {
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.cases == 0 {
+            return f.write_str("no case is decided in both runs");
+        }
         let (Self { cases, better, worse, p }, reading) =
             (self, if self.p < SIGNIFICANCE { "is unlikely to be" } else { "could be" });
         write!(
@@ -50,50 +55,160 @@ impl fmt::Display for Comparison {
 impl SuiteResult {
     /// This run against another, by each case's share of trials that passed.
     pub fn compare(&self, other: &Self) -> Comparison {
-        Comparison::of(&changes(&self.trials, &other.trials, verdict::share_passed))
+        Comparison::of(&changes(self, other, &passes).seen)
     }
 
     /// The same, by one judge's mean.
     pub fn compare_by(&self, judge: &str, other: &Self) -> Comparison {
-        Comparison::of(&changes(&self.trials, &other.trials, |trials| {
-            verdict::as_gated(judge, trials).mean
-        }))
+        Comparison::of(&changes_by(judge, self, other).seen)
+    }
+
+    /// Each case's trials, by the key of its first. A case that is missing has none.
+    fn by_case(&self) -> BTreeMap<String, &[Trial]> {
+        let missing = self
+            .missing_trials
+            .iter()
+            .filter(|key| !key.replace("@@", "").contains('@'))
+            .map(|key| (key.clone(), &[][..]));
+        missing
+            .chain(
+                self.trials
+                    .chunk_by(|a, b| a.case == b.case)
+                    .map(|trials| (store::key(&trials[0].case, 1), trials)),
+            )
+            .collect()
     }
 }
 
-/// How a figure has changed in each case. Both are sorted by case.
-fn changes(now: &[Trial], before: &[Trial], figure: impl Fn(&[Trial]) -> Option<f64>) -> Vec<f64> {
-    let before: BTreeMap<_, _> =
-        before.chunk_by(|a, b| a.case == b.case).map(|trials| (&trials[0].case, trials)).collect();
-    now.chunk_by(|a, b| a.case == b.case)
-        .filter_map(|trials| Some(figure(trials)? - figure(before.get(&trials[0].case)?)?))
-        .collect()
+/// One case's figure in one run.
+struct Figure {
+    mean: Option<f64>,
+    known: usize,
+    unknown: usize,
+    /// Of each value that is not known.
+    range: [f64; 2],
 }
 
-/// `open` trials of this run are undecided or missing.
-pub(super) fn gates<'a>(
-    now: &[Trial],
-    before: &[Trial],
-    open: usize,
-    judges: impl Iterator<Item = &'a str>,
-) -> Vec<Gate> {
-    let comparison @ Comparison { cases, better, worse, .. } =
-        Comparison::of(&changes(now, before, verdict::share_passed));
-    let is_worse = |better, worse| worse > better && sign_test(better, worse) < SIGNIFICANCE;
-    let outcome = match is_worse(better + open, worse) {
-        true => Outcome::Fail,
-        false if is_worse(better, worse + open) || cases == 0 => Outcome::Error,
-        false => Outcome::Pass,
+impl Figure {
+    /// At the end of that range: 0 is the least, and 1 the most.
+    fn at(&self, end: usize) -> Option<f64> {
+        let unknown = self.unknown as f64 * self.range[end];
+        Some(
+            (self.mean.unwrap_or(0.0) * self.known as f64 + unknown)
+                / (self.known + self.unknown) as f64,
+        )
+        .filter(|it| !it.is_nan())
+    }
+}
+
+/// How each case has changed: as far as is known, and at worst and at best, however the undecided trials had gone.
+#[derive(Default)]
+struct Changes {
+    seen: Vec<f64>,
+    worst: Vec<f64>,
+    best: Vec<f64>,
+}
+
+impl Changes {
+    fn outcome(&self, fails: impl Fn(&[f64]) -> bool) -> Outcome {
+        match (fails(&self.best), fails(&self.worst)) {
+            (true, true) => Outcome::Fail,
+            (false, false) if !self.seen.is_empty() => Outcome::Pass,
+            _ => Outcome::Error,
+        }
+    }
+
+    fn doubt(&self) -> String {
+        match self.worst.iter().zip(&self.best).filter(|(worst, best)| worst != best).count() {
+            0 => String::new(),
+            count => format!(", with {count} cases undecided in either run"),
+        }
+    }
+}
+
+/// `figure` is given a case's trials, and how many are missing.
+fn changes(
+    now: &SuiteResult,
+    before: &SuiteResult,
+    figure: &dyn Fn(&[Trial], usize) -> Figure,
+) -> Changes {
+    let (earlier, mut changes) = (before.by_case(), Changes::default());
+    for (key, trials) in now.by_case() {
+        let Some(&earlier) = earlier.get(&key) else { continue };
+        let [now, before] = [(now, trials), (before, earlier)].map(|(run, trials)| {
+            figure(trials, (run.repeat as usize).saturating_sub(trials.len()))
+        });
+        let change = |now: Option<f64>, before: Option<f64>| Some(now? - before?);
+        changes.seen.extend(change(now.mean, before.mean));
+        changes.worst.extend(change(now.at(0), before.at(1)));
+        changes.best.extend(change(now.at(1), before.at(0)));
+    }
+    changes
+}
+
+fn passes(trials: &[Trial], missing: usize) -> Figure {
+    let errors = trials.iter().filter(|trial| trial.outcome == Outcome::Error).count();
+    Figure {
+        mean: verdict::share_passed(trials),
+        known: trials.len() - errors,
+        unknown: errors + missing,
+        range: [0.0, 1.0],
+    }
+}
+
+fn changes_by(judge: &str, now: &SuiteResult, before: &SuiteResult) -> Changes {
+    let gauge = Gauge::new(judge, now.trials.iter().chain(&before.trials));
+    let range = gauge.range;
+    changes(now, before, &|trials, missing| {
+        let (said, unjudged) = (
+            gauge.read(trials),
+            trials.iter().filter(|trial| trial.status == Status::Infrastructure).count(),
+        );
+        Figure {
+            mean: said.mean,
+            known: said.scored_cases,
+            unknown: said.errored_cases + unjudged + missing,
+            range,
+        }
+    })
+}
+
+fn mean(changes: &[f64]) -> f64 {
+    changes.iter().sum::<f64>() / changes.len() as f64
+}
+
+pub(super) fn gates(now: &SuiteResult, before: &SuiteResult) -> Vec<Gate> {
+    let (passes, falls) =
+        (changes(now, before, &passes), |changes: &[f64]| mean(changes) < -MAX_FALL);
+    // Under six cases no split is significant, so a collapse fails by itself.
+    let is_worse = |changes: &[f64]| {
+        let Comparison { better, worse, p, .. } = Comparison::of(changes);
+        (worse > better && p < SIGNIFICANCE) || falls(changes)
     };
-    let mut gates =
-        vec![Gate { name: "--baseline".into(), outcome, detail: comparison.to_string() }];
-    for judge in judges {
-        let changes = changes(now, before, |trials| verdict::as_gated(judge, trials).mean);
-        let change = changes.iter().sum::<f64>() / changes.len() as f64;
-        gates.extend((!changes.is_empty()).then(|| Gate {
+    let collapse = if falls(&passes.seen) {
+        format!("; the share that passed fell by over {MAX_FALL}")
+    } else {
+        String::new()
+    };
+    let mut gates = vec![Gate {
+        name: "--baseline".into(),
+        outcome: passes.outcome(is_worse),
+        detail: format!("{}{}{collapse}", Comparison::of(&passes.seen), passes.doubt()),
+    }];
+    for judge in now.judges.keys().filter(|&judge| before.judges.contains_key(judge)) {
+        let changes = changes_by(judge, now, before);
+        let change = if changes.seen.is_empty() {
+            "an unknown amount".into()
+        } else {
+            format!("{:+.3}", mean(&changes.seen))
+        };
+        gates.extend((!changes.worst.is_empty()).then(|| Gate {
             name: format!("{judge}.baseline"),
-            outcome: if change < -MAX_FALL { Outcome::Fail } else { Outcome::Pass },
-            detail: format!("its mean has changed by {change:+.3}, and may fall by {MAX_FALL}"),
+            outcome: changes.outcome(falls),
+            detail: format!(
+                "its mean has changed by {change}, and may fall by {MAX_FALL}{}",
+                changes.doubt()
+            ),
         }));
     }
     gates

@@ -84,7 +84,7 @@ impl Dealer {
         &self,
         output: &Output,
         files: &'a [PathBuf],
-    ) -> io::Result<Vec<Vec<&'a PathBuf>>> {
+    ) -> Result<Vec<Vec<&'a PathBuf>>, String> {
         let name =
             |file: &Path| file.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let is_one_file = matches!(files, [only] if output.path.as_ref().is_some_and(|path| only.components().eq(path.components().filter(|it| it.as_os_str() != "."))));
@@ -123,11 +123,11 @@ impl Dealer {
                     }
                     // In order, one missing file would give every later case another's.
                     _ => {
-                        return Err(io::Error::other(format!(
-                            "{} files are for {} entries, and their names do not say which: set batch_pattern",
+                        return Err(format!(
+                            "it left {} files for {} entries, and their names do not say which is whose; a batch_pattern would",
                             files.len(),
                             self.owners.len()
-                        )));
+                        ));
                     }
                 }
             }

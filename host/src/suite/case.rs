@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use globset::Glob;
 use serde_json::{Value, json};
 
-use super::{SuiteOptions, refuse, yaml};
+use super::{Shard, refuse, yaml};
 use crate::ConfigError;
-use crate::withheld::ANNOTATIONS;
+use crate::answers::ANNOTATIONS;
 
 pub(super) const INPUTS: [&str; 3] = ["input.yaml", "input.yml", "input.json"];
 
@@ -41,8 +41,8 @@ impl Case {
     }
 }
 
-/// Those that the options choose, by name. None at all is an error, so that it can never pass.
-pub(super) fn select(dataset: &Path, options: &SuiteOptions) -> Result<Vec<Case>, ConfigError> {
+/// Those that a pattern matches, or all, by name. None at all is an error, so that it can never pass.
+pub(super) fn select(dataset: &Path, patterns: &[String]) -> Result<Vec<Case>, ConfigError> {
     let unusable = |reason: String| ConfigError::File { path: dataset.into(), reason };
     let mut cases = Vec::new();
     for entry in dataset.read_dir().map_err(|error| unusable(error.to_string()))? {
@@ -58,8 +58,8 @@ pub(super) fn select(dataset: &Path, options: &SuiteOptions) -> Result<Vec<Case>
         );
     }
     cases.sort_by(|a, b| a.id.cmp(&b.id));
-    let mut is_chosen = vec![options.cases.is_empty(); cases.len()];
-    for pattern in &options.cases {
+    let mut is_chosen = vec![patterns.is_empty(); cases.len()];
+    for pattern in patterns {
         let glob = Glob::new(pattern).ok().map(|glob| glob.compile_matcher());
         let matches = |case: &Case| {
             case.id == *pattern || glob.as_ref().is_some_and(|glob| glob.is_match(&case.id))
@@ -73,20 +73,23 @@ pub(super) fn select(dataset: &Path, options: &SuiteOptions) -> Result<Vec<Case>
             return Err(refuse("--case", format!("no case matches {pattern:?}")));
         }
     }
-    let chosen = cases.into_iter().zip(is_chosen).filter(|it| it.1).map(|it| it.0).enumerate();
-    let chosen: Vec<_> = chosen
-        .filter(|(place, _)| options.shard.is_none_or(|shard| shard.has(*place)))
-        .map(|it| it.1)
-        .collect();
-    if chosen.is_empty() {
-        return Err(unusable(
-            if options.shard.is_some() {
-                "this shard has no case"
-            } else {
-                "it has no folder of a case"
-            }
-            .into(),
-        ));
+    let chosen: Vec<_> =
+        cases.into_iter().zip(is_chosen).filter(|it| it.1).map(|it| it.0).collect();
+    if chosen.is_empty() { Err(unusable("it has no folder of a case".into())) } else { Ok(chosen) }
+}
+
+/// This shard's, and the others'.
+pub(super) fn share(
+    chosen: Vec<Case>,
+    shard: Option<Shard>,
+) -> Result<(Vec<Case>, Vec<Case>), ConfigError> {
+    let mut places = 0..;
+    let (own, others): (Vec<_>, _) = chosen
+        .into_iter()
+        .partition(|_| places.next().zip(shard).is_none_or(|(place, shard)| shard.has(place)));
+    if own.is_empty() {
+        Err(refuse("--shard", "this shard has no case"))
+    } else {
+        Ok((own, others))
     }
-    Ok(chosen)
 }

@@ -12,9 +12,11 @@ use super::case::{Case, INPUTS};
 use super::hooks::Handed;
 use super::plan::Plan;
 use super::store::{self, EVENTS, HOOK_OUTPUTS, MODIFIED, RUN_RESULT, Work};
-use super::{stage, verdict};
+use super::{rebuild, stage, verdict};
 use crate::message::TokenUsage;
+use crate::result::{ErrorKind, RunError};
 use crate::run_folder::{self, PATCH};
+use crate::secret::Scrubber;
 use crate::{RunResult, Status};
 
 /// Changes in these folders are no part of the work.
@@ -35,6 +37,14 @@ pub(super) struct Ran {
 }
 
 impl Ran {
+    fn error(&self) -> Option<RunError> {
+        let RunError { kind, message } = self.result.error.clone()?;
+        Some(RunError::new(
+            kind,
+            self.id.iter().fold(message, |message, id| format!("in the step {id}: {message}")),
+        ))
+    }
+
     /// Whether it ends its trial, and gives it its status.
     pub(super) fn decides(&self) -> bool {
         match self.result.status {
@@ -53,23 +63,49 @@ pub(super) struct Harvest<'a> {
     pub(super) workspace: &'a Path,
     pub(super) runs: &'a [Ran],
     pub(super) handed: &'a Handed,
+    pub(super) scrubber: &'a Scrubber,
 }
 
 impl Harvest<'_> {
-    pub(super) fn save(&self) -> io::Result<Vec<Work>> {
-        let (plan, mut can_be_rebuilt) = (self.plan, self.is_the_agents_alone());
+    /// `fault` is what ended the attempt outside its runs. Whatever goes wrong, what they spent is counted.
+    pub(super) fn save(&self, fault: Option<RunError>) -> Vec<Work> {
+        let unsaved = |error| {
+            RunError::new(ErrorKind::Host, format_args!("cannot gather the outputs: {error}"))
+        };
+        let of_run = self.runs.last().filter(|ran| ran.decides()).and_then(Ran::error);
+        let mut error = fault.or(of_run);
+        let mut digest = None;
+        if error.as_ref().is_none_or(|it| it.kind.status() != Status::Infrastructure) {
+            error = match self.keep_all() {
+                Ok((is_whole, misdealt)) => {
+                    digest = is_whole.then(|| rebuild::digest(self.workspace).ok()).flatten();
+                    error.or(misdealt)
+                }
+                Err(error) => Some(unsaved(error)),
+            };
+        }
+        self.sign_off(error, digest).unwrap_or_else(|error| {
+            let whole = self.sum_up(Some(unsaved(error)), None).0;
+            (0..self.cases.len()).map(|place| whole.share(place, self.cases.len())).collect()
+        })
+    }
+
+    /// Says whether the patches have every change, and why a batch's files could not be dealt out.
+    fn keep_all(&self) -> io::Result<(bool, Option<RunError>)> {
+        let is_whole = self.runs.iter().try_fold(!self.plan.file.is_batch(), |is_whole, ran| {
+            io::Result::Ok(self.settle_patch(ran)? && is_whole)
+        })?;
+        Ok((is_whole, self.keep_outputs()?))
+    }
+
+    fn sign_off(&self, error: Option<RunError>, digest: Option<String>) -> io::Result<Vec<Work>> {
         for ran in self.runs {
             run_folder::save(&ran.folder, RUN_RESULT, &metrics(&ran.result))
                 .and_then(|()| run_folder::save(&ran.folder, EVENTS, &ran.events))?;
-            can_be_rebuilt &= self.settle_patch(ran)?;
         }
-        let strays = self.strays();
-        let (whole, figures) = self.sum_up(&strays, can_be_rebuilt);
-        if whole.status != Status::Infrastructure {
-            self.keep_outputs()?;
-        }
-        let mut data = Value::from(self.handed.data.clone());
-        plan.scrubber.with(&[]).json(&mut data);
+        let ((whole, figures), mut data) =
+            (self.sum_up(error, digest), Value::from(self.handed.data.clone()));
+        self.scrubber.with(&[]).json(&mut data);
         let save = |(place, (case, folder)): (usize, (&Case, &PathBuf))| {
             fs::create_dir_all(folder)?;
             if let Some(name) = INPUTS.into_iter().find(|name| case.folder.join(name).is_file()) {
@@ -86,14 +122,6 @@ impl Harvest<'_> {
         self.cases.iter().zip(self.folders).enumerate().map(save).collect()
     }
 
-    fn is_the_agents_alone(&self) -> bool {
-        let hooks = &self.plan.file.hooks;
-        !self.plan.file.is_batch()
-            && [&hooks.before_each, &hooks.after_each, &hooks.before_step, &hooks.after_step]
-                .iter()
-                .all(|it| it.is_empty())
-    }
-
     /// Reports show the patch, so the user's patterns go out of it too. Says whether it has every change.
     fn settle_patch(&self, ran: &Ran) -> io::Result<bool> {
         let (path, Some(report)) = (ran.folder.join(PATCH), &ran.result.workspace) else {
@@ -108,7 +136,7 @@ impl Harvest<'_> {
         if size > MAX_PATCH_BYTES {
             return fs::remove_file(path).map(|()| false);
         }
-        let (patch, mut shown) = (fs::read(&path)?, self.plan.scrubber.writer(Vec::new()));
+        let (patch, mut shown) = (fs::read(&path)?, self.scrubber.writer(Vec::new()));
         shown.write_all(&patch).and_then(|()| shown.finish())?;
         if *shown.get_ref() != patch {
             return fs::write(path, shown.get_ref()).map(|()| false);
@@ -141,25 +169,21 @@ impl Harvest<'_> {
             .collect()
     }
 
-    fn sum_up(&self, strays: &[&str], can_be_rebuilt: bool) -> (Work, Value) {
-        let (decisive, spendings) = (self.runs.last().filter(|ran| ran.decides()), || {
-            self.runs.iter().map(|ran| &ran.result.spending)
+    fn sum_up(&self, error: Option<RunError>, digest: Option<String>) -> (Work, Value) {
+        let (decisive, spendings, strays) = (
+            self.runs.last().filter(|ran| ran.decides()),
+            || self.runs.iter().map(|ran| &ran.result.spending),
+            self.strays(),
+        );
+        let strayed = (!strays.is_empty()).then(|| {
+            RunError::new(
+                ErrorKind::Agent,
+                format_args!("it changed the repository: {}", strays.join(", ")),
+            )
         });
-        let (status, error) = match decisive.and_then(|ran| Some((ran, ran.result.error.as_ref()?)))
-        {
-            Some((ran, error)) => (
-                ran.result.status,
-                Some(
-                    ran.id
-                        .iter()
-                        .fold(error.to_string(), |error, id| format!("in the step {id}: {error}")),
-                ),
-            ),
-            None if strays.is_empty() => (Status::Success, None),
-            None => {
-                (Status::Failed, Some(format!("it changed the repository: {}", strays.join(", "))))
-            }
-        };
+        let (status, error) = error.or(strayed).map_or((Status::Success, None), |it| {
+            (it.kind.status(), Some(self.scrubber.text(&it.message)))
+        });
         let from_trial = |ran: &Ran| {
             ran.folder.strip_prefix(&self.folders[0]).map_or_else(
                 |_| Path::new("../..").join(ran.folder.file_name().unwrap_or_default()),
@@ -173,13 +197,14 @@ impl Harvest<'_> {
             token_usage: spendings().filter_map(|it| it.token_usage).reduce(|sum, more| sum + more),
             duration_s: self.runs.iter().map(|ran| ran.result.duration_s).sum(),
             runs: self.runs.iter().map(from_trial).collect(),
-            can_be_rebuilt,
+            digest,
         };
         let mut figures = Value::Null;
         self.runs.iter().for_each(|ran| add(&mut figures, metrics(&ran.result)));
         (figures["error"], figures["cost_usd"]) = (error.into(), work.cost_usd.into());
-        figures["exit_code"] =
-            decisive.map_or(i16::from(!strays.is_empty()), |ran| exit_code(&ran.result)).into();
+        figures["exit_code"] = decisive
+            .map_or(i16::from(status != Status::Success), |ran| exit_code(&ran.result))
+            .into();
         let steps: Map<_, _> = self
             .runs
             .iter()
@@ -197,7 +222,8 @@ impl Harvest<'_> {
         (work, figures)
     }
 
-    fn keep_outputs(&self) -> io::Result<()> {
+    fn keep_outputs(&self) -> io::Result<Option<RunError>> {
+        let mut misdealt = None;
         let dealer = self.plan.file.is_batch().then(|| Dealer::new(self.cases)).transpose()?;
         for (output, path) in
             self.plan.file.outputs.iter().filter_map(|output| Some((output, output.path.as_ref()?)))
@@ -206,7 +232,12 @@ impl Harvest<'_> {
             let shares = dealer.as_ref().map_or_else(
                 || Ok(vec![files.iter().collect()]),
                 |dealer| dealer.deal(output, &files),
-            )?;
+            );
+            let Ok(shares) =
+                shares.map_err(|reason| misdealt = Some(RunError::new(ErrorKind::Agent, reason)))
+            else {
+                continue;
+            };
             for (share, folder) in shares.iter().zip(self.folders) {
                 share.iter().try_for_each(|file| {
                     self.keep(&self.workspace.join(file), folder, &store::place_of(file))
@@ -221,17 +252,19 @@ impl Harvest<'_> {
             .filter(is_work)
             .filter(|name| self.workspace.join(name).is_file())
             .flat_map(|name| files_of(self.workspace, name.as_ref()));
-        files.try_for_each(|file| {
-            self.keep(
-                &self.workspace.join(&file),
-                &self.folders[0],
-                &Path::new(MODIFIED).join(&file),
-            )
-        })
+        files
+            .try_for_each(|file| {
+                self.keep(
+                    &self.workspace.join(&file),
+                    &self.folders[0],
+                    &Path::new(MODIFIED).join(&file),
+                )
+            })
+            .map(|()| misdealt)
     }
 
     fn keep(&self, source: &Path, folder: &Path, name: &Path) -> io::Result<()> {
-        let secrets = self.plan.scrubber.with(&[]);
+        let secrets = self.scrubber.with(&[]);
         let target = folder.join(secrets.text(&name.to_string_lossy()));
         fs::create_dir_all(target.parent().unwrap_or(folder))?;
         let mut saved = secrets.writer(io::BufWriter::new(File::create(&target)?));

@@ -8,21 +8,11 @@ use walkdir::WalkDir;
 
 use super::plan::Plan;
 use super::stage;
+use crate::agent::Plugin;
+use crate::answers::ANNOTATIONS;
 use crate::secret::in_variable;
-use crate::withheld::ANNOTATIONS;
+use crate::withheld::Withheld;
 use crate::{RunOptions, text};
-
-const PLUGIN_PARTS: [&str; 9] = [
-    ".claude-plugin",
-    "skills",
-    "commands",
-    "agents",
-    "hooks",
-    "scripts",
-    "bin",
-    "lib",
-    ".mcp.json",
-];
 
 /// The keys of the file that say how a trial is scored, and those that decide nothing of it.
 const OF_SCORING: [&str; 5] =
@@ -42,12 +32,14 @@ pub(super) struct Fingerprint {
     pub(super) work: String,
     /// Of how its work is scored.
     pub(super) scoring: String,
-    /// Of both, without the cases.
-    #[serde(skip)]
-    pub(super) edition: String,
 }
 
 impl Fingerprint {
+    /// The same in every shard.
+    pub(super) fn edition(&self) -> String {
+        text::hex(&Sha256::digest(format!("{}{}", self.work, self.scoring)))
+    }
+
     pub(super) fn of(plan: &Plan) -> Self {
         let mut file = plan.whole.clone();
         let mut take = |pointer: &str| {
@@ -56,7 +48,10 @@ impl Fingerprint {
         };
         let (of_scoring, _) = (OF_SCORING.map(&mut take), OF_NEITHER.map(&mut take));
         let models: Vec<_> = plan.judges.iter().map(|judge| judge.model()).collect();
-        let against = plan.pairwise.as_ref().and(plan.baseline.as_ref()).map(|it| &it.trials);
+        let against =
+            plan.pairwise.as_ref().and(plan.baseline.as_ref()).map(|it| {
+                (&it.edition, it.trials.iter().map(|trial| trial.duration_s).sum::<f64>())
+            });
         let mut scoring = Sha256::new_with_prefix(format!("{of_scoring:?}{models:?}{against:?}"));
         let sources = plan
             .judges
@@ -77,23 +72,35 @@ impl Fingerprint {
             .flat_map(|it| &it.sources)
             .for_each(|path| add(&mut work, path, &|_| false));
         stage::shared(plan)
-            .for_each(|(path, _)| add(&mut work, &path, &|path| stage::is_kept_out(plan, path)));
+            .for_each(|(path, _)| add(&mut work, &path, &|path| plan.answers.has(path)));
 
-        let edition = work.clone().chain_update(scoring.clone().finalize());
-        for case in &plan.cases {
+        for case in plan.chosen() {
             let annotations = case.folder.join(ANNOTATIONS);
             add(&mut work, &case.folder, &|path| path == annotations);
             add(&mut scoring, &annotations, &|_| false);
         }
-        let [work, scoring, edition] =
-            [work, scoring, edition].map(|hash| text::hex(&hash.finalize()));
-        Self { work, scoring, edition }
+        let [work, scoring] = [work, scoring].map(|hash| text::hex(&hash.finalize()));
+        Self { work, scoring }
     }
 }
 
 fn add_options(hash: &mut Sha256, plan: &Plan, options: RunOptions) {
-    let RunOptions { agent, sandbox, setup, timeout, idle_timeout, env, gateway, .. } =
-        options.over(plan.runner.defaults());
+    let RunOptions {
+        agent,
+        sandbox,
+        setup,
+        timeout,
+        idle_timeout,
+        mut env,
+        env_from_host,
+        gateway,
+        ..
+    } = options.over(plan.runner.defaults());
+    env.extend(
+        env_from_host.into_iter().filter_map(|(name, source)| {
+            Some((name, plan.runner.environment().get(&source)?.into()))
+        }),
+    );
     let variables: Vec<_> = env
         .iter()
         .map(|(name, value)| {
@@ -113,18 +120,17 @@ fn add_options(hash: &mut Sha256, plan: &Plan, options: RunOptions) {
         &agent.mcp_config,
     ];
     named.into_iter().flatten().for_each(|path| add(hash, path, &|_| false));
-    for (plugin, part) in agent
-        .plugin_dirs
-        .iter()
-        .flatten()
-        .flat_map(|plugin| PLUGIN_PARTS.map(|part| (plugin, part)))
-    {
-        let path: std::path::PathBuf = plan.root.join(plugin).join(part).components().collect();
-        add(hash, &path, &|path| stage::is_kept_out(plan, path));
-    }
+    let withheld = Withheld { answers: Some(plan.answers.clone()), ..Withheld::none() };
+    // One that cannot be read is refused when the agent's request is checked.
+    let plugins = agent.plugin_dirs.iter().flatten().filter_map(|folder| {
+        Plugin::load(&plan.root.join(folder), &withheld, &mut Vec::new()).ok()
+    });
+    plugins.flat_map(|plugin| plugin.files).for_each(|file| {
+        hash.update([file.path.as_bytes(), &Sha256::digest(&file.bytes)].concat())
+    });
 }
 
-fn add(hash: &mut Sha256, top: &Path, skips: &dyn Fn(&Path) -> bool) {
+pub(super) fn add(hash: &mut Sha256, top: &Path, skips: &dyn Fn(&Path) -> bool) {
     let entries = WalkDir::new(top)
         .sort_by_file_name()
         .into_iter()

@@ -41,6 +41,8 @@ pub(super) enum Phase {
 pub(super) struct Handed {
     pub(super) env: BTreeMap<String, String>,
     pub(super) data: Map<String, Value>,
+    /// Every variable so far, also those that were replaced. Any can be a secret.
+    pub(super) ever: Vec<(String, String)>,
 }
 
 /// The trial that a hook is for.
@@ -128,15 +130,30 @@ impl Hooks {
                     .unwrap_or_default(),
                 index + 1
             );
-            let ran =
-                self.run_one(hook, place, handed, &log, prepares).await.and(take(&files, handed));
+            let mut scrubber = self.plan.scrubber.clone();
+            let ran = async {
+                // A file and not a pipe, which a server that it starts would hold open.
+                let mut output = tempfile::tempfile_in(self.shared.path())?;
+                let ran = self
+                    .run_one(hook, place, handed, &output, prepares)
+                    .await
+                    .and(take(&files, handed));
+                scrubber = self.plan.scrubber_for(handed)?;
+                fs::create_dir_all(self.run_dir.join("hooks"))?;
+                let mut saved =
+                    scrubber.writer(io::BufWriter::new(File::create(self.run_dir.join(&log))?));
+                output
+                    .rewind()
+                    .and_then(|()| io::copy(&mut output, &mut saved))
+                    .and_then(|_| saved.finish())
+                    .and(ran)
+            }
+            .await;
             if let Err(error) = ran.or_else(|error| {
                 if hook.on_failure == Some(OnFailure::Continue) { Ok(()) } else { Err(error) }
             }) {
-                outcome = outcome.and(Err(self
-                    .plan
-                    .scrubber
-                    .text(&format!("a {name} hook failed: {error}; see {log}"))));
+                outcome = outcome
+                    .and(Err(scrubber.text(&format!("a {name} hook failed: {error}; see {log}"))));
                 if prepares {
                     break;
                 }
@@ -150,37 +167,20 @@ impl Hooks {
         hook: &Hook,
         place: Option<&Place<'_>>,
         handed: &Handed,
-        log: &str,
+        output: &File,
         prepares: bool,
     ) -> io::Result<()> {
-        // A file and not a pipe, which a server that it starts would hold open.
-        let mut output = tempfile::tempfile_in(self.shared.path())?;
-        let ran = async {
-            let limit = Duration::try_from_secs_f64(hook.timeout.unwrap_or(DEFAULT_TIMEOUT_S))
-                .map_err(io::Error::other)?;
-            let shell = async |script: &str, limit| {
-                self.shell(self.command(script, place, handed, &output)?, limit, prepares).await
-            };
-            match &hook.condition {
-                Some(condition) if !shell(condition, CONDITION_TIMEOUT).await?.success() => Ok(()),
-                _ => shell(&hook.command, limit).await.and_then(|status| {
-                    if status.success() {
-                        Ok(())
-                    } else {
-                        Err(io::Error::other(status.to_string()))
-                    }
-                }),
-            }
+        let limit = Duration::try_from_secs_f64(hook.timeout.unwrap_or(DEFAULT_TIMEOUT_S))
+            .map_err(io::Error::other)?;
+        let shell = async |script: &str, limit| {
+            self.shell(self.command(script, place, handed, output)?, limit, prepares).await
+        };
+        match &hook.condition {
+            Some(condition) if !shell(condition, CONDITION_TIMEOUT).await?.success() => Ok(()),
+            _ => shell(&hook.command, limit).await.and_then(|status| {
+                if status.success() { Ok(()) } else { Err(io::Error::other(status.to_string())) }
+            }),
         }
-        .await;
-        fs::create_dir_all(self.run_dir.join("hooks"))?;
-        let mut saved =
-            self.plan.scrubber.writer(io::BufWriter::new(File::create(self.run_dir.join(log))?));
-        output
-            .rewind()
-            .and_then(|()| io::copy(&mut output, &mut saved))
-            .and_then(|_| saved.finish())
-            .and(ran)
     }
 
     fn command(
@@ -249,9 +249,10 @@ fn take(files: &[PathBuf], handed: &mut Handed) -> io::Result<()> {
         let (left, ()) = (left?, fs::remove_file(file)?);
         let fields =
             |key: &str| left.get(key).and_then(Value::as_object).cloned().unwrap_or_default();
-        handed
-            .env
-            .extend(fields("env").into_iter().map(|(name, value)| (name, python_text(&value))));
+        let env: Vec<_> =
+            fields("env").into_iter().map(|(name, value)| (name, python_text(&value))).collect();
+        handed.env.extend(env.clone());
+        handed.ever.extend(env);
         handed.data.extend(fields("data"));
     }
     Ok(())

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
 use futures_util::{StreamExt, stream};
+use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 use super::hooks::{Handed, Hooks, Phase};
@@ -30,6 +31,8 @@ pub(super) struct Leg<'a> {
     pub(super) hooks: Hooks,
     /// By the hooks before all trials.
     pub(super) handed: Handed,
+    /// By those before scoring.
+    pub(super) late_data: OnceLock<Map<String, Value>>,
     pub(super) pace: &'a Pace,
     pub(super) cancel: &'a CancellationToken,
     pub(super) tell: &'a (dyn Fn(Event<'_>) + Sync),
@@ -64,6 +67,7 @@ impl<'a> Leg<'a> {
             python,
             hooks,
             handed: Handed::default(),
+            late_data: OnceLock::new(),
             pace,
             cancel,
             tell,
@@ -121,7 +125,7 @@ impl<'a> Leg<'a> {
                 .into_iter()
                 .chain(self.warnings.into_inner().unwrap_or_else(PoisonError::into_inner)),
         );
-        result.duration_s = began.elapsed().as_secs_f64();
+        result.duration_s = self.store.seconds_so_far() + began.elapsed().as_secs_f64();
         result.sum_up(self.plan.baseline.as_ref());
         let saved = summary::save(self.plan, &result)
             .map_err(|error| format!("cannot save the suite's result: {error}"));
@@ -177,7 +181,12 @@ impl<'a> Leg<'a> {
             let all = queue(jobs).map(&ready).buffer_unordered(at_once).concat().await;
             jobs = all.into_iter().map(|it| Job::Score(Box::new(it))).collect();
             if !self.cancel.is_cancelled() {
-                self.hooks.run(Phase::BeforeScoring, None, &mut self.handed.clone()).await?;
+                let mut handed = Handed { data: Map::new(), ..self.handed.clone() };
+                self.hooks.run(Phase::BeforeScoring, None, &mut handed).await?;
+                let scrubber =
+                    self.plan.scrubber_for(&handed).map_err(|error| error.to_string())?.with(&[]);
+                handed.data.values_mut().for_each(|value| _ = scrubber.json(value));
+                self.late_data.get_or_init(|| handed.data);
             }
         }
         let whole = async |job| self.score(ready(job).await.pop()?).await;
@@ -217,7 +226,8 @@ impl<'a> Leg<'a> {
             model: plan.invocation.options.agent.model.clone(),
             scripted: gateway.script.is_some(),
             replayed: gateway.replay.is_some(),
-            edition: plan.fingerprint.edition.clone(),
+            edition: plan.fingerprint.edition(),
+            of_other_shards: plan.of_other_shards.iter().map(|case| case.id.clone()).collect(),
             shard: plan.options.shard,
             repeat: plan.repeat(),
             limits: plan.limits(),

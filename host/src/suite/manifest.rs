@@ -56,12 +56,12 @@ impl Manifest {
         }
     }
 
-    /// Makes the options and the cases those of this run, which is to be scored again. Gives each contender's place.
+    /// Makes the options and the cases those of this run, which is to be scored again.
     pub(super) fn restore(
         self,
         options: &mut SuiteOptions,
         cases: &mut Vec<Case>,
-    ) -> Result<Vec<PathBuf>, ConfigError> {
+    ) -> Result<Vec<Seat>, ConfigError> {
         cases.retain(|case| self.cases.binary_search(&case.id).is_ok());
         if let Some(gone) =
             self.cases.iter().find(|&id| cases.binary_search_by(|case| case.id.cmp(id)).is_err())
@@ -71,27 +71,70 @@ impl Manifest {
                 format!("it scores the whole run, whose case {gone} is not among those chosen"),
             ));
         }
-        let (contenders, places) =
-            self.contenders.into_iter().map(|it| (it.contender, it.folder)).unzip();
-        (options.contenders, options.repeat, options.shard, options.run.agent.model) =
-            (contenders, Some(self.repeat), self.shard, None);
-        Ok(places)
+        fn differs<T: PartialEq>(asked: &Option<T>, stored: &Option<T>) -> bool {
+            asked.is_some() && asked != stored
+        }
+        let is_new = |asked: &Contender| {
+            self.contenders.iter().all(|it| {
+                differs(&asked.agent, &it.contender.agent)
+                    || differs(&asked.model, &it.contender.model)
+            })
+        };
+        if options.contenders.iter().any(is_new)
+            || differs(&options.repeat, &Some(self.repeat))
+            || differs(&options.shard, &self.shard)
+        {
+            return Err(refuse(
+                "--rescore",
+                "the run has another --agent, --model, --repeat or --shard: leave them out",
+            ));
+        }
+        (options.repeat, options.shard, options.run.agent.model) =
+            (Some(self.repeat), self.shard, None);
+        Ok(self
+            .contenders
+            .into_iter()
+            .map(|it| Seat {
+                contender: it.contender,
+                place: it.folder,
+                work_done: Some(it.fingerprint.work),
+            })
+            .collect())
+    }
+
+    fn is_of(&self, chosen: &[Case]) -> bool {
+        self.cases.iter().eq(chosen.iter().map(|case| &case.id))
     }
 }
 
+/// A contender's part in a suite's folder.
+#[derive(Default)]
+pub(super) struct Seat {
+    pub(super) contender: Contender,
+    /// Empty for a lone one.
+    pub(super) place: PathBuf,
+    /// When it is scored again, the fingerprint of the work as it was done.
+    pub(super) work_done: Option<String>,
+}
+
+/// The latest run is the latest of these cases, if there is one: a look at one case does not take its place.
 pub(super) fn choose_folder(
     source: &Source,
     options: &SuiteOptions,
+    chosen: &[Case],
 ) -> Result<PathBuf, ConfigError> {
     let runs = source.runs.join(&source.name);
-    let begun = |run: PathBuf| {
+    let rank = |run: PathBuf| {
+        let manifest = Manifest::read(&run).ok()?;
         Some((
-            run.join(SUITE).exists().then(|| run.join(MARKER))?.metadata().ok()?.modified().ok()?,
+            manifest.is_of(chosen),
+            manifest.shard == options.shard,
+            run.join(MARKER).metadata().ok()?.modified().ok()?,
             run,
         ))
     };
     let latest =
-        || runs.read_dir().ok()?.flatten().filter_map(|it| begun(it.path())).max().map(|it| it.1);
+        || runs.read_dir().ok()?.flatten().filter_map(|it| rank(it.path())).max().map(|it| it.3);
     match &options.run.out {
         Some(out) => Ok(source.root.join(out)),
         None if options.resume || options.rescore => latest().ok_or_else(|| {
@@ -104,17 +147,20 @@ pub(super) fn choose_folder(
     }
 }
 
-/// A folder's name for each of several. None at all becomes the file's own.
-pub(super) fn places(contenders: &mut Vec<Contender>) -> Result<Vec<PathBuf>, ConfigError> {
+/// With none at all, the file's own contender has the one seat.
+pub(super) fn seats(contenders: &[Contender]) -> Result<Vec<Seat>, ConfigError> {
     if contenders.len() < 2 {
-        contenders.resize(1, Contender::default());
-        return Ok(vec![PathBuf::new()]);
+        return Ok(vec![Seat {
+            contender: contenders.first().cloned().unwrap_or_default(),
+            ..Seat::default()
+        }]);
     }
-    let mut places = Vec::new();
-    for Contender { agent, model } in contenders {
-        let name = agent
+    let mut seats = Vec::<Seat>::new();
+    for contender in contenders {
+        let name = contender
+            .agent
             .iter()
-            .chain(&*model)
+            .chain(&contender.model)
             .cloned()
             .reduce(|agent, model| format!("{agent}-{model}"))
             .unwrap_or("default".into());
@@ -122,15 +168,15 @@ pub(super) fn places(contenders: &mut Vec<Contender>) -> Result<Vec<PathBuf>, Co
             name.replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "_")
                 .trim_start_matches('.'),
         );
-        if places.contains(&place) {
+        if seats.iter().any(|seat| seat.place == place) {
             return Err(refuse(
                 "--agent or --model",
                 format!("{name} comes twice; --repeat gives more trials"),
             ));
         }
-        places.push(place);
+        seats.push(Seat { contender: contender.clone(), place, work_done: None });
     }
-    Ok(places)
+    Ok(seats)
 }
 
 /// Makes or checks the folder. The file that it gives keeps a second process out.
@@ -151,13 +197,13 @@ pub(super) fn open(folder: &Path, plans: &[Arc<Plan>]) -> Result<File, ConfigErr
             model: plan.invocation.options.agent.model.clone(),
         },
         folder: plan.place.clone(),
-        fingerprint: Fingerprint { edition: String::new(), ..plan.fingerprint.clone() },
+        fingerprint: plan.fingerprint.clone(),
     };
     let now: Vec<_> = plans.iter().map(entry).collect();
     if is_new {
         let (repeat, cases) = (
             first.options.repeat.unwrap_or(NonZeroU32::MIN),
-            first.cases.iter().map(|case| case.id.clone()).collect(),
+            first.chosen().iter().map(|case| case.id.clone()).collect(),
         );
         let manifest = Manifest {
             schema_version: SCHEMA_VERSION,
@@ -171,32 +217,57 @@ pub(super) fn open(folder: &Path, plans: &[Arc<Plan>]) -> Result<File, ConfigErr
     }
     let (mut manifest, stores) =
         (Manifest::read(folder)?, plans.iter().map(|plan| Store::new(folder, plan)));
+    if !first.options.rescore
+        && let Some((what, advice)) = change(&manifest, &now, first)
+    {
+        return Err(refuse(
+            "--resume",
+            format!("{what} have changed since {} began: {advice}", folder.display()),
+        ));
+    }
+    stores.clone().try_for_each(|store| store.reopen()).map_err(unusable)?;
     if first.options.rescore {
         stores.clone().try_for_each(|store| store.forget_scores()).map_err(unusable)?;
         manifest
             .contenders
             .iter_mut()
             .zip(now)
-            .for_each(|(then, now)| then.fingerprint.scoring = now.fingerprint.scoring);
+            .for_each(|(then, now)| then.fingerprint = now.fingerprint);
         run_folder::save(folder, SUITE, &manifest).map_err(unusable)?;
-    } else if manifest.contenders != now {
-        let is_same_work = manifest
-            .contenders
-            .iter()
-            .map(|it| &it.fingerprint.work)
-            .eq(now.iter().map(|it| &it.fingerprint.work));
-        let (what, advice) = if is_same_work {
-            ("the judges or the annotations", "--rescore it first")
-        } else {
-            ("the suite, its cases, its skills or the options", "start a new run")
-        };
-        return Err(refuse(
-            "--resume",
-            format!("{what} have changed since {} began: {advice}", folder.display()),
-        ));
     }
     if first.pool.has_budget() {
         first.pool.carry_over(stores.map(|store| store.metered_usd()).sum());
     }
     Ok(lock)
+}
+
+/// What keeps a run from being resumed, and what to do.
+fn change(then: &Manifest, now: &[Entry], plan: &Plan) -> Option<(&'static str, &'static str)> {
+    let differs = |same: fn(&Entry, &Entry) -> bool| {
+        then.contenders.len() != now.len()
+            || !then.contenders.iter().zip(now).all(|(a, b)| same(a, b))
+    };
+    let (as_before, has_the_cases) =
+        ("give them as they were", then.cases.iter().eq(plan.chosen().iter().map(|case| &case.id)));
+    let changes = [
+        (differs(|a, b| a.contender == b.contender), "the agents or the models", as_before),
+        (
+            !has_the_cases
+                || then.shard != plan.options.shard
+                || then.repeat.get() != plan.repeat(),
+            "the choice of cases, --shard or --repeat",
+            as_before,
+        ),
+        (
+            differs(|a, b| a.fingerprint.work == b.fingerprint.work),
+            "the suite, its cases, its skills or the options",
+            "start a new run",
+        ),
+        (
+            differs(|a, b| a == b),
+            "the judges, the annotations or the baseline of the judge pairwise",
+            "--rescore it first",
+        ),
+    ];
+    changes.into_iter().find(|it| it.0).map(|(_, what, advice)| (what, advice))
 }

@@ -1,27 +1,32 @@
 //! Results from their folders, and shards put together again.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::manifest::{Manifest, SUITE};
 use super::refuse;
 use super::result::{Gate, Outcome, SuiteResult};
+use crate::ConfigError;
 use crate::result::SCHEMA_VERSION;
-use crate::run_folder::{MAX_RESULT_BYTES, RESULT};
-use crate::{ConfigError, text};
+use crate::run_folder::RESULT;
 
 impl SuiteResult {
     /// The result in one contender's folder.
     pub fn load(folder: &Path) -> Result<Self, ConfigError> {
         let path = folder.join(RESULT);
+        folder.read_dir().map_err(|error| ConfigError::File {
+            path: folder.into(),
+            reason: error.to_string(),
+        })?;
         if !path.exists() {
             return Err(ConfigError::File {
                 path: folder.into(),
                 reason: format!(
-                    "it has no {RESULT}, so it is no run folder, or its run was killed and needs --resume"
+                    "it has no {RESULT}, so it is no run folder, or its run has not ended or needs --resume"
                 ),
             });
         }
-        match serde_json::from_str::<Self>(&text::read_file(&path, MAX_RESULT_BYTES)?) {
+        match super::store::read::<Self>(&path) {
             Ok(mut result) if result.schema_version <= SCHEMA_VERSION => {
                 result.trials.iter_mut().for_each(|trial| {
                     trial.folder = super::store::trial_folder(folder, &trial.key())
@@ -48,21 +53,21 @@ impl SuiteResult {
             .collect()
     }
 
-    /// The only one, or else the one of this agent and model.
-    pub(crate) fn counterpart(
-        mut all: Vec<Self>,
+    /// The place of the only one, or else of the one with this agent and model.
+    pub(super) fn counterpart(
+        all: &[Self],
         agent: &str,
         model: Option<&str>,
-    ) -> Result<Self, ConfigError> {
+    ) -> Result<usize, ConfigError> {
         let place = all
             .iter()
             .position(|it| all.len() == 1 || (it.agent == agent && it.model.as_deref() == model));
-        Ok(all.swap_remove(place.ok_or_else(|| {
+        place.ok_or_else(|| {
             refuse(
                 "--baseline",
                 "it has several contenders, and not this one: name the folder of one",
             )
-        })?))
+        })
     }
 
     /// Makes one result of the shards of each run, with its gates decided anew. Others stay as they are.
@@ -80,25 +85,44 @@ impl SuiteResult {
         let join = |mut shards: Vec<Self>| {
             let (count, mut whole) = (shards.len(), shards.remove(0));
             let baseline = (!baselines.is_empty())
-                .then(|| Self::counterpart(baselines.into(), &whole.agent, whole.model.as_deref()))
+                .then(|| {
+                    Self::counterpart(baselines, &whole.agent, whole.model.as_deref())
+                        .map(|place| &baselines[place])
+                })
                 .transpose()?;
             let of_count = whole.shard.take().map_or(1, |shard| shard.count);
+            let mut absent: BTreeSet<_> =
+                std::mem::take(&mut whole.of_other_shards).into_iter().collect();
+            shards.iter().for_each(|shard| {
+                absent = shard
+                    .of_other_shards
+                    .iter()
+                    .filter(|&case| absent.contains(case))
+                    .cloned()
+                    .collect()
+            });
+            let repeat = whole.repeat;
+            whole.missing_trials.extend(
+                absent
+                    .iter()
+                    .flat_map(|case| (1..=repeat).map(|attempt| super::store::key(case, attempt))),
+            );
             shards.into_iter().for_each(|shard| whole.absorb(shard));
             if let Some(baseline) = &baseline {
                 whole.limits.baseline = Some(baseline.run_dir.clone());
             }
-            if count > 1 || baseline.is_some() {
-                whole.sum_up(baseline.as_ref());
+            if of_count > 1 || baseline.is_some() {
+                whole.sum_up(baseline);
             }
             if count < of_count {
-                // No gate is decided on a part of the cases.
-                whole.gates.iter_mut().for_each(|gate| gate.outcome = Outcome::Error);
                 whole.gates.push(Gate {
                     name: "every shard is here".into(),
                     outcome: Outcome::Error,
-                    detail: format!("{count} of {of_count} are, with the same suite and options"),
+                    detail: format!(
+                        "{count} of {of_count} are, with the same suite, cases and options"
+                    ),
                 });
-                whole.outcome = Outcome::Error;
+                whole.outcome = whole.outcome.max(Outcome::Error);
             }
             Ok(whole)
         };
@@ -106,15 +130,11 @@ impl SuiteResult {
     }
 
     fn is_beside(&self, other: &Self) -> bool {
-        let has = |result: &Self, case: &String| {
-            result.trials.binary_search_by(|trial| trial.case.cmp(case)).is_ok()
-        };
         self.shard
             .zip(other.shard)
             .is_some_and(|(own, its)| own.count == its.count && own.number != its.number)
             && (&self.edition, &self.limits.thresholds, self.limits.min_pass_rate)
                 == (&other.edition, &other.limits.thresholds, other.limits.min_pass_rate)
-            && !self.trials.iter().any(|trial| has(other, &trial.case))
     }
 
     fn absorb(&mut self, shard: Self) {

@@ -22,25 +22,11 @@ pub(super) async fn log(plan: &Plan, result: &SuiteResult) -> Result<(), String>
 }
 
 fn logbook(plan: &Plan, result: &SuiteResult) -> Logbook {
-    let folders = || {
-        result
-            .trials
-            .iter()
-            .map(|trial| (trial, store::trial_folder(&result.run_dir, &trial.key())))
-    };
-    let turns = folders().filter_map(|(_, folder)| {
-        store::read::<serde_json::Value>(&folder.join(store::RUN_RESULT)).ok()?["num_turns"]
-            .as_f64()
-    });
-    // Each case of a batch has the whole run's.
-    let turns = turns
-        .reduce(|sum, more| sum + more)
-        .map(|sum| if plan.file.is_batch() { sum / plan.cases.len() as f64 } else { sum });
     let own = [
         ("duration_s", Some(result.trials.iter().map(|trial| trial.duration_s).sum())),
         ("cost_usd", result.cost_usd),
         ("judge_cost_usd", result.judge_cost_usd),
-        ("num_turns", turns),
+        ("num_turns", summary::turns(plan, result).map(|it| it as f64)),
         ("pass_rate", result.pass_rate.map(|it| it.rate)),
         ("reward", result.reward),
     ];
@@ -72,8 +58,8 @@ fn logbook(plan: &Plan, result: &SuiteResult) -> Logbook {
         ("agent", Some(&result.agent)),
         ("model", result.model.as_ref()),
     ];
-    let inputs = folders().filter(|it| it.0.attempt == 1).flat_map(|(trial, folder)| {
-        INPUTS.map(|name| (format!("inputs/{}/{name}", trial.case), folder.join(name)))
+    let inputs = result.trials.iter().filter(|trial| trial.attempt == 1).flat_map(|trial| {
+        INPUTS.map(|name| (format!("inputs/{}/{name}", trial.case), trial.folder.join(name)))
     });
     let files = [(summary::SUMMARY, summary::SUMMARY), ("per_case_results.json", RESULT)]
         .map(|(name, file)| (name.into(), result.run_dir.join(file)));

@@ -23,6 +23,7 @@ pub(crate) mod outputs;
 mod pace;
 mod perform;
 mod plan;
+mod rebuild;
 mod result;
 mod reward;
 mod score;
@@ -96,12 +97,13 @@ impl Runner {
                 "each trial has a workspace of its own",
             ));
         }
-        let folder = manifest::choose_folder(&source, &options)?;
-        let mut cases = case::select(&source.dataset, &options)?;
-        let places = match options.rescore {
-            true => Manifest::read(&folder)?.restore(&mut options, &mut cases)?,
-            false => manifest::places(&mut options.contenders)?,
+        let mut chosen = case::select(&source.dataset, &options.cases)?;
+        let folder = manifest::choose_folder(&source, &options, &chosen)?;
+        let seats = match options.rescore {
+            true => Manifest::read(&folder)?.restore(&mut options, &mut chosen)?,
+            false => manifest::seats(&options.contenders)?,
         };
+        let (cases, of_other_shards) = case::share(chosen, options.shard)?;
         let of_file = source.file.models.providers.openrouter.budget.run_usd;
         let budget =
             options.run.gateway.budget.map_or(of_file, |limit| limit.amount().map(|usd| usd.0));
@@ -112,14 +114,14 @@ impl Runner {
             source,
             options,
             cases,
+            of_other_shards,
             runner: self.clone(),
             pool: Pool::new(budget),
         });
-        let plan = |(contender, place): (&Contender, _)| {
-            Plan::new(setting.clone(), contender, place).map(Arc::new)
-        };
-        let plans =
-            setting.options.contenders.iter().zip(places).map(plan).collect::<Result<_, _>>()?;
+        let plans = seats
+            .into_iter()
+            .map(|seat| Plan::new(setting.clone(), seat).map(Arc::new))
+            .collect::<Result<_, _>>()?;
         Ok(Suite { plans, folder, cancel: CancellationToken::new() })
     }
 }

@@ -1,5 +1,6 @@
 //! The first half of a trial: its workspace, its hooks and its agent, tried again after a passing fault.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -12,58 +13,58 @@ use super::events::Events;
 use super::hooks::{AtStep, Handed, Phase, Place};
 use super::invocation::Step;
 use super::leg::{Leg, Unit};
-use super::score::Ready;
-use super::store::{self, Work};
+use super::score::{Ready, Workplace};
+use super::store;
 use super::tools::Desk;
 use super::{Event, stage};
 use crate::agent::Task;
 use crate::context::blocking;
 use crate::result::{ErrorKind, RunError};
-use crate::{RunOptions, Status, Workspace};
+use crate::{RunOptions, Workspace};
 
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
 
 /// Of a step's last words, as later steps get them.
 const STEP_OUTPUT_CHARS: usize = 4000;
 
+#[derive(Default)]
 struct Attempt {
-    workspace: TempDir,
+    workspace: Option<TempDir>,
     handed: Handed,
     runs: Vec<Ran>,
+    /// What ended it outside those runs.
+    fault: Option<RunError>,
 }
 
 impl Leg<'_> {
     /// Gives the unit's trials, saved, or none if it was stopped and so is still to do.
     pub(super) async fn perform(&self, unit: &Unit) -> Vec<Ready> {
-        let Some(attempted) = self.persist(unit).await else { return Vec::new() };
+        let Some(Attempt { workspace, handed, runs, fault }) = self.persist(unit).await else {
+            return Vec::new();
+        };
         let (plan, cases) = (self.plan.clone(), unit.cases.clone());
         let folders: Vec<_> =
             cases.clone().map(|case| self.store.of(&self.key(case, unit.attempt))).collect();
         let (works, workspace) = blocking(move || {
-            let gathered = attempted.and_then(|Attempt { workspace, handed, runs }| {
-                let works = Harvest {
-                    plan: &plan,
-                    cases: &plan.cases[cases],
-                    folders: &folders,
-                    workspace: workspace.path(),
-                    runs: &runs,
-                    handed: &handed,
-                }
-                .save();
-                Ok((
-                    works.map_err(|error| format!("cannot gather the outputs: {error}"))?,
-                    plan.judges.iter().any(|it| it.needs_workspace()).then_some(workspace),
-                ))
-            });
-            gathered.unwrap_or_else(|reason| {
-                let work = Work::of_fault(plan.scrubber.text(&reason));
-                // If even this cannot be saved, neither can the trial, which then says so.
-                folders.iter().for_each(|folder| drop(work.save(folder)));
-                (vec![work; folders.len()], None)
-            })
+            let (scrubber, fault) = match plan.scrubber_for(&handed) {
+                Ok(scrubber) => (scrubber, fault),
+                Err(error) => (plan.scrubber.clone(), Some(ours(error))),
+            };
+            let root = workspace.as_ref().map_or(Path::new(""), TempDir::path);
+            let works = Harvest {
+                plan: &plan,
+                cases: &plan.cases[cases],
+                folders: &folders,
+                workspace: root,
+                runs: &runs,
+                handed: &handed,
+                scrubber: &scrubber,
+            }
+            .save(fault);
+            let needed = workspace.filter(|_| plan.judges.iter().any(|it| it.needs_workspace()));
+            (works, needed.map(|folder| Workplace::new(folder, scrubber)))
         })
         .await;
-        let workspace = workspace.map(|folder| Arc::new(tokio::sync::Mutex::new(folder)));
         unit.cases
             .clone()
             .zip(works)
@@ -77,7 +78,7 @@ impl Leg<'_> {
             .collect()
     }
 
-    async fn persist(&self, unit: &Unit) -> Option<Result<Attempt, String>> {
+    async fn persist(&self, unit: &Unit) -> Option<Attempt> {
         let mut delays = RETRY_DELAYS.into_iter();
         loop {
             let slot = self
@@ -85,10 +86,10 @@ impl Leg<'_> {
                 .run_until_cancelled(self.pace.enter())
                 .await
                 .filter(|_| self.plan.pool.exhaustion().is_none())?;
-            let attempted = self.attempt(unit).await;
+            let mut attempted = Attempt::default();
+            attempted.fault = self.attempt(unit, &mut attempted).await.err();
             slot.leave().into_iter().for_each(|at_once| (self.tell)(Event::Slowed(at_once)));
-            let error =
-                attempted.as_ref().ok().and_then(|it| it.runs.last()?.result.error.as_ref());
+            let error = attempted.runs.last().and_then(|ran| ran.result.error.as_ref());
             if self.cancel.is_cancelled() || error.is_some_and(|it| it.kind == ErrorKind::Cancelled)
             {
                 return None;
@@ -100,7 +101,11 @@ impl Leg<'_> {
         }
     }
 
-    async fn attempt(&self, unit: &Unit) -> Result<Attempt, String> {
+    async fn attempt(
+        &self,
+        unit: &Unit,
+        Attempt { workspace: kept, handed, runs, .. }: &mut Attempt,
+    ) -> Result<(), RunError> {
         let (plan, cases, is_batch) =
             (self.plan.clone(), unit.cases.clone(), self.plan.file.is_batch());
         let key = if is_batch {
@@ -116,31 +121,29 @@ impl Leg<'_> {
             .chain([folder.clone()]);
         earlier
             .try_for_each(|folder| self.store.clear(&folder))
-            .map_err(|error| format!("cannot set an earlier attempt aside: {error}"))?;
+            .map_err(|error| ours(format_args!("cannot set an earlier attempt aside: {error}")))?;
         let prepared = is_batch.then(|| self.hooks.shared().to_owned());
         let workspace =
             blocking(move || stage::workspace(&plan, &plan.cases[cases], prepared.as_deref()))
                 .await
-                .map_err(|error| format!("cannot make the workspace: {error}"))?;
+                .map_err(|error| ours(format_args!("cannot make the workspace: {error}")))?;
 
-        let (place, mut handed) = (
-            Place {
-                case: &self.plan.cases[unit.cases.start],
-                key: &key,
-                workspace: workspace.path(),
-                step: None,
-            },
-            self.handed.clone(),
-        );
+        let place = Place {
+            case: &self.plan.cases[unit.cases.start],
+            key: &key,
+            workspace: kept.insert(workspace).path(),
+            step: None,
+        };
         let hooks = async |phase, handed: &mut Handed| {
             if is_batch { Ok(()) } else { self.hooks.run(phase, Some(&place), handed).await }
         };
-        let runs = match hooks(Phase::BeforeEach, &mut handed).await {
-            Ok(()) => self.take_steps(unit, place, &folder, &mut handed).await,
-            Err(reason) => Err(reason),
+        handed.clone_from(&self.handed);
+        let ended = match hooks(Phase::BeforeEach, handed).await {
+            Ok(()) => self.take_steps(unit, place, &folder, handed, runs).await,
+            Err(reason) => Err(ours(reason)),
         };
-        self.warn(hooks(Phase::AfterEach, &mut handed).await.err());
-        Ok(Attempt { runs: runs?, workspace, handed })
+        self.warn(hooks(Phase::AfterEach, handed).await.err());
+        ended
     }
 
     async fn take_steps(
@@ -149,13 +152,15 @@ impl Leg<'_> {
         place: Place<'_>,
         folder: &Path,
         handed: &mut Handed,
-    ) -> Result<Vec<Ran>, String> {
-        let (mut runs, mut earlier) = (Vec::new(), json!({}));
+        runs: &mut Vec<Ran>,
+    ) -> Result<(), RunError> {
+        let mut earlier = json!({});
         for (index, step) in self.plan.invocation.steps.iter().enumerate() {
             let Some(id) = &step.id else {
-                return Ok(vec![
-                    self.run_step(unit, step, place, folder.into(), handed, &earlier).await?,
-                ]);
+                return self
+                    .run_step(unit, step, place, folder.into(), handed, &earlier)
+                    .await
+                    .map(|ran| runs.push(ran));
             };
             let at = |exit_code| Place {
                 step: Some(AtStep { id, number: index + 1, exit_code }),
@@ -173,7 +178,7 @@ impl Leg<'_> {
                     )
                     .await
                 }
-                Err(reason) => Err(reason),
+                Err(reason) => Err(ours(reason)),
             };
             let exit_code = ran.as_ref().ok().map(|ran| collect::exit_code(&ran.result));
             self.warn(self.hooks.run(Phase::AfterStep, Some(&at(exit_code)), handed).await.err());
@@ -199,7 +204,7 @@ impl Leg<'_> {
                 break;
             }
         }
-        Ok(runs)
+        Ok(())
     }
 
     async fn run_step(
@@ -210,9 +215,20 @@ impl Leg<'_> {
         folder: PathBuf,
         handed: &Handed,
         earlier: &Value,
-    ) -> Result<Ran, String> {
+    ) -> Result<Ran, RunError> {
+        // Each prompt has been rehearsed, so one that fails now lacks what the agent was to leave for it.
+        let unfed = |reason: &dyn Display| match (&step.id, earlier == &json!({})) {
+            (Some(id), false) => RunError::new(
+                ErrorKind::Agent,
+                format_args!("the steps before {id} left too little for its prompt: {reason}"),
+            ),
+            _ => ours(reason),
+        };
         let (prompt, mut options) =
-            step.for_case(&self.plan.file, case, earlier).map_err(|error| error.to_string())?;
+            step.for_case(&self.plan.file, case, earlier).map_err(|error| unfed(&error))?;
+        if prompt.is_empty() && options.agent.skill.is_none() && options.agent.command.is_none() {
+            return Err(unfed(&"it is empty"));
+        }
         (options.workspace, options.out) =
             (Some(Workspace::Dir(workspace.into())), Some(folder.clone()));
         options
@@ -241,7 +257,7 @@ impl Leg<'_> {
             task = task.on_tool_call(move |call| desk.clone().decide(call));
         }
         let mut result = super::finish(
-            self.plan.runner.run(step.agent, task, options).map_err(|error| error.to_string())?,
+            self.plan.runner.run(step.agent, task, options).map_err(ours)?,
             self.cancel,
         )
         .await;
@@ -268,19 +284,8 @@ impl Leg<'_> {
     }
 }
 
-impl Work {
-    fn of_fault(reason: String) -> Self {
-        let (status, runs) = (Status::Infrastructure, Vec::new());
-        Self {
-            status,
-            reason: Some(format!("{status}: {reason}")),
-            cost_usd: None,
-            token_usage: None,
-            duration_s: 0.0,
-            runs,
-            can_be_rebuilt: false,
-        }
-    }
+fn ours(reason: impl Display) -> RunError {
+    RunError::new(ErrorKind::Host, reason)
 }
 
 /// A wrong key or model would be as wrong the next time.

@@ -9,12 +9,15 @@ use serde_json::json;
 use super::case::Case;
 use super::file::GivenFile;
 use super::fingerprint::Fingerprint;
+use super::hooks::Handed;
 use super::invocation::Invocation;
 use super::judges::{Judge, PAIRWISE, Pairwise};
+use super::manifest::Seat;
 use super::result::Limits;
 use super::source::Source;
 use super::tools::Handlers;
-use super::{Contender, SuiteOptions, SuiteResult, refuse, reward, stage, store};
+use super::{SuiteOptions, SuiteResult, refuse, reward, stage, store};
+use crate::answers::Answers;
 use crate::gateway::Pool;
 use crate::judge::JudgeOptions;
 use crate::secret::Scrubber;
@@ -28,6 +31,7 @@ pub(super) struct Setting {
     pub(super) source: Source,
     pub(super) options: SuiteOptions,
     pub(super) cases: Vec<Case>,
+    pub(super) of_other_shards: Vec<Case>,
     pub(super) runner: Runner,
     pub(super) pool: Pool,
 }
@@ -42,8 +46,7 @@ pub(super) struct Plan {
     pub(super) handlers: Option<Handlers>,
     pub(super) invocation: Invocation,
     pub(super) tracker: Option<Tracker>,
-    /// Real paths of what no agent may see: the suite, its cases, its judges and its runs.
-    pub(super) answers: Vec<PathBuf>,
+    pub(super) answers: Answers,
     /// In repo mode, the project's files.
     pub(super) repo_files: Vec<PathBuf>,
     pub(super) scrubber: Scrubber,
@@ -70,10 +73,9 @@ impl Deref for Setting {
 impl Plan {
     pub(super) fn new(
         setting: Arc<Setting>,
-        contender: &Contender,
-        place: PathBuf,
+        Seat { contender, place, work_done }: Seat,
     ) -> Result<Self, ConfigError> {
-        let Setting { source, options, cases, runner, pool } = &*setting;
+        let Setting { source, options, cases, runner, pool, .. } = &*setting;
         let (mut warnings, mistake) = (source.warnings.clone(), |reason| source.mistake(reason));
         let (judges, pairwise) = Judge::all(source, runner).map_err(mistake)?;
         source.file.reward.iter().try_for_each(|it| reward::check(it, &judges)).map_err(mistake)?;
@@ -93,7 +95,7 @@ impl Plan {
         [asked.gateway.record, asked.gateway.replay] =
             [tapes.record, tapes.replay].map(|folder| Some(folder?.join(&place)));
         (asked.gateway.budget, asked.gateway.pool, asked.concealed) =
-            (None, Some(pool.clone()), answers.clone());
+            (None, Some(pool.clone()), Some(answers.clone()));
         let invocation = Invocation::new(runner, source, contender.agent.as_deref(), &asked)?;
         let scrubber = runner.channels(&runner.for_afterwards(every_secret(&invocation)))?.0;
         let baseline = options
@@ -149,7 +151,13 @@ impl Plan {
                 .map_err(|error| mistake(format!("repo mode needs a git repository: {error}")))?;
         }
         plan.check_cases()?;
+        plan.warnings.extend(
+            plan.judges.iter().flat_map(|judge| judge.exposures(&plan)).collect::<Vec<_>>(),
+        );
         plan.fingerprint = Fingerprint::of(&plan);
+        if let Some(work) = work_done {
+            plan.fingerprint.work = work;
+        }
         Ok(plan)
     }
 
@@ -159,11 +167,7 @@ impl Plan {
         }
         for given in &self.file.dataset.workspace.files {
             if let GivenFile::OfProject { source, .. } = given
-                && !self
-                    .root
-                    .join(source)
-                    .canonicalize()
-                    .is_ok_and(|real| !stage::is_kept_out(self, &real))
+                && !self.root.join(source).canonicalize().is_ok_and(|real| !self.answers.has(&real))
             {
                 return Err(self.mistake(format!(
                     "the source {} is missing, or is among the suite's cases and judges",
@@ -249,6 +253,26 @@ impl Plan {
         (self.runner.clone().with_defaults(RunOptions::default()), options)
     }
 
+    /// With the secrets among what hooks have handed on.
+    pub(super) fn scrubber_for(&self, handed: &Handed) -> std::io::Result<Scrubber> {
+        if handed.ever.is_empty() {
+            return Ok(self.scrubber.clone());
+        }
+        let mut options = every_secret(&self.invocation);
+        options.env.extend(
+            handed
+                .ever
+                .iter()
+                .enumerate()
+                .map(|(place, (name, value))| (format!("H{place}_{name}"), value.as_str().into())),
+        );
+        Ok(self
+            .runner
+            .channels(&self.runner.for_afterwards(options))
+            .map_err(std::io::Error::other)?
+            .0)
+    }
+
     pub(super) fn limits(&self) -> Limits {
         let mut thresholds = self.file.thresholds.clone();
         thresholds.retain(|name, _| name != PAIRWISE || self.pairwise.is_some());
@@ -261,6 +285,13 @@ impl Plan {
 }
 
 impl Setting {
+    /// The cases of all shards, by name.
+    pub(super) fn chosen(&self) -> Vec<&Case> {
+        let mut all: Vec<_> = self.cases.iter().chain(&self.of_other_shards).collect();
+        all.sort_by_key(|case| &case.id);
+        all
+    }
+
     pub(super) fn repeat(&self) -> u32 {
         self.options.repeat.map_or(1, Into::into)
     }
@@ -300,7 +331,7 @@ fn check_min_pass_rate(options: &SuiteOptions, judges: &[Judge]) -> Result<(), C
     }
 }
 
-fn answers<'a>(setting: &'a Setting, secrets: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
+fn answers<'a>(setting: &'a Setting, secrets: impl Iterator<Item = &'a PathBuf>) -> Answers {
     let Setting { source, options, .. } = setting;
     // A case can be a link to a folder elsewhere.
     let links = source
@@ -356,11 +387,12 @@ fn baseline(
     invocation: &Invocation,
     cases: &[Case],
 ) -> Result<SuiteResult, ConfigError> {
-    let found = SuiteResult::counterpart(
-        SuiteResult::load_all(folder)?,
+    let mut all = SuiteResult::load_all(folder)?;
+    let found = all.swap_remove(SuiteResult::counterpart(
+        &all,
         invocation.agent.name(),
         invocation.options.agent.model.as_deref(),
-    )?;
+    )?);
     if found
         .trials
         .iter()

@@ -27,6 +27,9 @@ pub struct Trial {
     pub reason: Option<String>,
     /// What each judge said. One that did not apply is absent.
     pub judges: BTreeMap<String, Scored>,
+    /// The judges whose `if` ruled out its case, whatever the agent did.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub exempt: Vec<String>,
     /// The judge `pairwise`, against the baseline's trial: 1 for a win, 0.5 for a tie and 0 for a loss.
     pub pairwise: Option<Scored>,
     /// From 0 to 1. Absent where it is undecided.
@@ -45,6 +48,11 @@ pub struct Trial {
 }
 
 impl Trial {
+    /// Whether the agent ran, and did not succeed.
+    pub(super) fn has_failed_agent(&self) -> bool {
+        !matches!(self.status, Status::Success | Status::Infrastructure)
+    }
+
     /// Whether nothing in it is left to ask again.
     pub(super) fn is_settled(&self) -> bool {
         self.outcome != Outcome::Error
@@ -119,10 +127,12 @@ pub struct SuiteResult {
     pub scripted: bool,
     /// Whether recordings did.
     pub replayed: bool,
-    /// Changes with the suite's files and options, and not with the choice of cases.
+    /// Changes with the suite's files, its cases and its options. All shards of a run have the same.
     pub edition: String,
     /// The share of the cases that it has.
     pub shard: Option<Shard>,
+    /// The cases of the other shares.
+    pub of_other_shards: Vec<String>,
     /// The trials for each case.
     pub repeat: u32,
     /// What it must reach.
@@ -149,7 +159,7 @@ pub struct SuiteResult {
     pub discarded_cost_usd: f64,
     /// The agent's tokens in the trials below.
     pub token_usage: Option<TokenUsage>,
-    /// How long this leg took.
+    /// How long its legs took, apart from any that was killed.
     pub duration_s: f64,
     /// Things to know.
     pub warnings: Vec<String>,
@@ -170,6 +180,7 @@ impl SuiteResult {
             replayed: false,
             edition: String::new(),
             shard: None,
+            of_other_shards: Vec::new(),
             repeat: 1,
             limits: Limits::default(),
             outcome: Outcome::Error,

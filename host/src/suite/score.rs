@@ -11,12 +11,25 @@ use super::leg::Leg;
 use super::plan::Plan;
 use super::result::{Mark, Outcome, Scored, Trial};
 use super::store::{self, Work};
-use super::{Event, outputs, reward, stage};
+use super::{Event, outputs, rebuild, reward};
 use crate::Status;
 use crate::context::blocking;
 use crate::run_folder::JUDGES;
+use crate::secret::Scrubber;
 
-pub(super) type Workplace = Arc<Mutex<TempDir>>;
+/// A final workspace. The cases of a batch share one, and take turns.
+#[derive(Clone)]
+pub(super) struct Workplace {
+    pub(super) folder: Arc<Mutex<TempDir>>,
+    /// Knows the secrets that the agent can have left in it.
+    pub(super) scrubber: Scrubber,
+}
+
+impl Workplace {
+    pub(super) fn new(folder: TempDir, scrubber: Scrubber) -> Self {
+        Self { folder: Arc::new(Mutex::new(folder)), scrubber }
+    }
+}
 
 /// A trial whose agent is done.
 pub(super) struct Ready {
@@ -40,7 +53,7 @@ impl Ready {
     }
 
     pub(super) fn can_be_scored(&self, plan: &Plan) -> bool {
-        self.work.can_be_rebuilt || !self.judges(plan).iter().any(|judge| judge.needs_workspace())
+        self.work.digest.is_some() || !self.judges(plan).iter().any(|judge| judge.needs_workspace())
     }
 }
 
@@ -57,6 +70,7 @@ impl Leg<'_> {
             status: work.status,
             reason: work.reason.clone(),
             judges: BTreeMap::new(),
+            exempt: Vec::new(),
             pairwise: None,
             reward: None,
             cost_usd: work.cost_usd,
@@ -95,38 +109,48 @@ impl Leg<'_> {
 
     async fn hear(&self, ready: &Ready, key: &str, trial: &mut Trial) -> std::io::Result<()> {
         let (judges, folder) = (ready.judges(self.plan), trial.folder.clone());
-        let (plan, index, work, mut workspace) = (self.plan.clone(), ready.case, ready.work.clone(), ready.workspace.clone().ok_or_else(|| {
-            "the trial's workspace is gone, and hooks, commits, a batch or a secret keep it from being rebuilt: --resume runs it again".to_owned()
-        }));
-        let rebuilds = workspace.is_err()
-            && work.can_be_rebuilt
-            && judges.iter().any(|judge| judge.needs_workspace());
+        let (plan, index, mut work, live) =
+            (self.plan.clone(), ready.case, ready.work.clone(), ready.workspace.clone());
+        let is_needed = judges.iter().any(|judge| judge.needs_workspace());
         let (outputs, workspace) = blocking(move || {
-            if rebuilds {
-                let rebuilt = stage::rebuild(
-                    &plan,
-                    &plan.cases[index],
-                    &work.runs.iter().map(|run| folder.join(run)).collect::<Vec<_>>(),
-                );
-                workspace = rebuilt
-                    .map(|it| Arc::new(Mutex::new(it)))
-                    .map_err(|error| format!("cannot rebuild the trial's workspace: {error}"));
+            let (case, outputs) =
+                (&plan.cases[index], outputs::load(&plan, &plan.cases[index], &folder, &work));
+            let rebuilt = (is_needed && live.is_none()).then(|| {
+                rebuild::workspace(&plan, case, &folder, &work)
+                    .map(|it| Workplace::new(it, plan.scrubber.clone()))
+            });
+            if rebuilt.as_ref().is_some_and(Result::is_err) && !plan.options.rescore {
+                // With nothing changed it never will be, so the next leg runs the agent again.
+                work.digest = None;
+                let _ = work.save(&folder);
             }
-            (outputs::load(&plan, &plan.cases[index], &folder, &work), workspace)
+            (outputs, rebuilt.or(live.map(Ok)))
         })
         .await;
+        let mut outputs = outputs?;
+        self.late_data
+            .get()
+            .into_iter()
+            .flatten()
+            .for_each(|(name, value)| outputs["hook_outputs"][name] = value.clone());
+        let workspace = workspace
+            .unwrap_or(Err(std::io::ErrorKind::NotFound.into()))
+            .map_err(|error| format!("the trial's workspace cannot be rebuilt: {error}"));
         let hearing = Hearing {
             leg: self,
             case: &self.plan.cases[index],
             key,
             workspace,
             folder: &trial.folder,
-            outputs: &outputs?,
+            outputs: &outputs,
         };
         let is_sound = |said: &Scored| said.error.is_none();
         let kept =
             ready.earlier.iter().flat_map(|it| it.judges.clone()).filter(|it| is_sound(&it.1));
-        trial.judges = hearing.score(&judges).await.into_iter().chain(kept).collect();
+        let (said, exempt) = hearing.score(&judges).await;
+        trial.judges = said.into_iter().chain(kept).collect();
+        trial.exempt =
+            ready.earlier.iter().flat_map(|it| it.exempt.clone()).chain(exempt).collect();
         trial.pairwise = match (
             ready.earlier.as_ref().and_then(|it| it.pairwise.clone()).filter(is_sound),
             &self.plan.pairwise,
@@ -134,6 +158,11 @@ impl Leg<'_> {
             (None, Some(judge)) => judge.score(&hearing, ready.attempt, trial.status).await,
             (earlier, _) => earlier,
         };
+        self.warn(
+            trial.pairwise.iter().filter_map(|it| {
+                Some(format!("the judge pairwise failed: {}", it.error.as_ref()?))
+            }),
+        );
         let reward = if trial.status == Status::Success {
             reward::of(self.plan, &trial.judges, self.python).await
         } else {

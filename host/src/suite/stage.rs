@@ -16,9 +16,8 @@ use super::batch;
 use super::case::{ANSWERS, Case, INPUTS};
 use super::file::GivenFile;
 use super::plan::Plan;
-use crate::run_folder::{MARKER, PATCH};
+use crate::answers::ANNOTATIONS;
 use crate::text;
-use crate::withheld::ANNOTATIONS;
 
 /// What real skills expect to find of their project.
 const PROJECT_PARTS: [&str; 5] = ["scripts", "skills", ".context", "CLAUDE.md", ".claude"];
@@ -41,7 +40,7 @@ pub(super) fn workspace(
         cases.iter().try_for_each(|case| give(plan, case, root))?;
     }
     for (source, place) in shared(plan) {
-        copy(&source, &root.join(place), &|path| is_kept_out(plan, path))?;
+        copy(&source, &root.join(place), &|path| plan.answers.has(path))?;
     }
     settle_settings(plan, root)?;
     commit(plan, root)?;
@@ -79,15 +78,6 @@ pub(super) fn shared(plan: &Plan) -> impl Iterator<Item = (PathBuf, &Path)> {
         .chain(tracked)
 }
 
-/// Another suite's annotations and runs too, and the user's personal settings and other checkouts.
-pub(super) fn is_kept_out(plan: &Plan, path: &Path) -> bool {
-    let names =
-        [ANNOTATIONS, ".git", "node_modules", ".claude/settings.local.json", ".claude/worktrees"];
-    plan.answers.iter().any(|answer| path.starts_with(answer))
-        || names.iter().any(|name| path.ends_with(name))
-        || path.join(MARKER).exists()
-}
-
 /// For repo mode: the project's files that git does not ignore.
 pub(super) fn repo_files(plan: &Plan) -> io::Result<Vec<PathBuf>> {
     let listed = git(
@@ -102,7 +92,7 @@ pub(super) fn repo_files(plan: &Plan) -> io::Result<Vec<PathBuf>> {
     let is_given = |path: &PathBuf| {
         !path
             .ancestors()
-            .any(|part| part.file_name().is_some() && is_kept_out(plan, &plan.root.join(part)))
+            .any(|part| part.file_name().is_some() && plan.answers.has(&plan.root.join(part)))
     };
     Ok(paths.filter(is_given).collect())
 }
@@ -115,15 +105,6 @@ pub(super) fn is_ignored(plan: &Plan, path: &str) -> bool {
         &["-c", "safe.directory=*", "check-ignore", "--quiet", "--", &format!("./{path}")],
     )
     .is_ok()
-}
-
-/// A trial's final workspace, from its patches.
-pub(super) fn rebuild(plan: &Plan, case: &Case, runs: &[PathBuf]) -> io::Result<TempDir> {
-    let root = workspace(plan, std::slice::from_ref(case), None)?;
-    for patch in runs.iter().map(|run| run.join(PATCH)).filter(|patch| patch.exists()) {
-        git(plan, root.path(), &["apply", "--whitespace=nowarn", &patch.to_string_lossy()])?;
-    }
-    Ok(root)
 }
 
 /// Links, and what is missing or is there already, are passed over.
@@ -175,7 +156,7 @@ fn commit(plan: &Plan, root: &Path) -> io::Result<()> {
 }
 
 /// With one date and author, so that the first commit is the same in every trial.
-fn git(plan: &Plan, folder: &Path, arguments: &[&str]) -> io::Result<Vec<u8>> {
+pub(super) fn git(plan: &Plan, folder: &Path, arguments: &[&str]) -> io::Result<Vec<u8>> {
     let mut git = Command::new("git");
     git.args(["-c", "maintenance.auto=false", "-c", "gc.auto=0"])
         .args(arguments)

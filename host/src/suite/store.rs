@@ -13,12 +13,14 @@ use super::case::INPUTS;
 use super::plan::Plan;
 use super::result::Trial;
 use crate::message::TokenUsage;
-use crate::run_folder::{self, AUDIT_LOG, JUDGES};
+use crate::run_folder::{self, AUDIT_LOG, JUDGES, RESULT};
 use crate::secret::random_hex;
 use crate::{RunResult, Status};
 
-const TRIAL: &str = "trial.json";
+pub(crate) const TRIAL: &str = "trial.json";
 const WORK: &str = "work.json";
+/// What each command judge has said, by what it was given.
+pub(super) const COMMANDS: &str = "commands.json";
 const DISCARDED: &str = "discarded";
 const CASES: &str = "cases";
 /// For an output that has the name of a file of ours.
@@ -45,7 +47,18 @@ pub(crate) fn trial_folder(run_dir: &Path, key: &str) -> PathBuf {
 pub(super) fn place_of(output: &Path) -> PathBuf {
     let output: PathBuf = output.iter().filter(|&name| name != ".").collect();
     let first = output.iter().next().unwrap_or_default().to_string_lossy();
-    let own = [TRIAL, WORK, RUN_RESULT, EVENTS, HOOK_OUTPUTS, MODIFIED, STEPS, ANSWERS, DISPLACED];
+    let own = [
+        TRIAL,
+        WORK,
+        COMMANDS,
+        RUN_RESULT,
+        EVENTS,
+        HOOK_OUTPUTS,
+        MODIFIED,
+        STEPS,
+        ANSWERS,
+        DISPLACED,
+    ];
     let is_taken = own
         .iter()
         .chain(&INPUTS)
@@ -55,7 +68,7 @@ pub(super) fn place_of(output: &Path) -> PathBuf {
 }
 
 pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
-    Ok(serde_json::from_slice(&fs::read(path)?)?)
+    Ok(serde_json::from_reader(BufReader::new(File::open(path)?))?)
 }
 
 /// What the agent did in one trial.
@@ -68,8 +81,8 @@ pub(crate) struct Work {
     pub(super) duration_s: f64,
     /// Its run folders, from the trial's own.
     pub(crate) runs: Vec<PathBuf>,
-    /// Whether their patches give its final workspace.
-    pub(super) can_be_rebuilt: bool,
+    /// Of its final workspace, unless their patches are known not to give that.
+    pub(super) digest: Option<String>,
 }
 
 impl Work {
@@ -114,6 +127,25 @@ impl Store {
             (self.folder.join(DISCARDED), folder.file_name().unwrap_or_default().to_string_lossy());
         fs::create_dir_all(&discarded)
             .map(|()| discarded.join(format!("{name}.{}", random_hex::<4>())))
+    }
+
+    /// A new leg makes the result stale, so it goes until that leg has its own.
+    pub(super) fn reopen(&self) -> io::Result<()> {
+        let (result, discarded) = (self.folder.join(RESULT), self.folder.join(DISCARDED));
+        if result.exists() {
+            fs::create_dir_all(&discarded).and_then(|()| fs::rename(result, discarded.join(RESULT)))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Of the legs that have ended.
+    pub(super) fn seconds_so_far(&self) -> f64 {
+        #[derive(Deserialize)]
+        struct Timed {
+            duration_s: f64,
+        }
+        read(&self.folder.join(DISCARDED).join(RESULT)).map_or(0.0, |it: Timed| it.duration_s)
     }
 
     pub(super) fn forget_scores(&self) -> io::Result<()> {

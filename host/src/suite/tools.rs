@@ -125,7 +125,12 @@ impl Handlers {
             if handler.patterns.is_empty() || handler.patterns.iter().any(is_idle) {
                 let held: Vec<_> =
                     handler.patterns.iter().filter(|it| !is_idle(it)).cloned().collect();
-                warnings.push(format!("inputs.tools.{place} holds back only {held:?}: for more, give it patterns, and for Bash input_filters, in {FILE}"));
+                let held = if held.is_empty() {
+                    "nothing".into()
+                } else {
+                    format!("only {}", held.join(", "))
+                };
+                warnings.push(format!("inputs.tools.{place} holds back {held}: for more, give it patterns, and for Bash input_filters, in {FILE}"));
             }
         }
         all.hook_model = all.hook_model.or(source.file.models.hook.clone());

@@ -58,19 +58,42 @@ pub(super) fn summary(judge: &str, trials: &[Trial]) -> JudgeSummary {
     )
 }
 
-/// An agent that failed can neither pass a judge by doing nothing, nor leave a gate undecided by leaving nothing to judge.
-pub(super) fn as_gated(judge: &str, trials: &[Trial]) -> JudgeSummary {
-    let said =
-        || trials.iter().filter_map(|trial| Some((trial.status, trial.judges.get(judge)?.value)));
-    let scores = said()
-        .filter_map(|it| if let Some(Mark::Score(score)) = it.1 { Some(score) } else { None });
-    let worst =
-        scores.reduce(f64::min).map_or(Mark::Passed(false), |least| Mark::Score(least.min(0.0)));
-    let counted = |(status, value)| match value {
-        Some(Mark::Passed(_)) | None if status != Status::Success => Some(worst),
-        value => value,
-    };
-    sum_up(&said().map(counted).collect::<Vec<_>>())
+/// How one judge's words count in a gate. An agent that failed has the worst value, whatever the judge made of it
+/// or did not: it can neither pass by doing nothing, nor escape or confound the judge by leaving nothing.
+pub(super) struct Gauge<'a> {
+    judge: &'a str,
+    worst: Mark,
+    /// Of the values that it has given, with the worst.
+    pub(super) range: [f64; 2],
+}
+
+impl<'a> Gauge<'a> {
+    pub(super) fn new<'t>(judge: &'a str, trials: impl IntoIterator<Item = &'t Trial>) -> Self {
+        let scores = trials.into_iter().filter_map(|trial| {
+            if let Some(Mark::Score(score)) = trial.judges.get(judge)?.value {
+                Some(score)
+            } else {
+                None
+            }
+        });
+        match scores
+            .map(|score| [score.min(0.0), score])
+            .reduce(|all, it| [all[0].min(it[0]), all[1].max(it[1])])
+        {
+            Some(range) => Self { judge, worst: Mark::Score(range[0]), range },
+            None => Self { judge, worst: Mark::Passed(false), range: [0.0, 1.0] },
+        }
+    }
+
+    pub(super) fn read(&self, trials: &[Trial]) -> JudgeSummary {
+        let counted = |trial: &Trial| match trial.has_failed_agent()
+            && !trial.exempt.iter().any(|name| name == self.judge)
+        {
+            true => Some(Some(self.worst)),
+            false => Some(trial.judges.get(self.judge)?.value),
+        };
+        sum_up(&trials.iter().filter_map(counted).collect::<Vec<_>>())
+    }
 }
 
 /// `None` is an error.
@@ -145,7 +168,7 @@ fn gates(result: &SuiteResult, baseline: Option<&SuiteResult>) -> Vec<Gate> {
                     scored_cases: wins_a + wins_b + ties,
                     errored_cases: errors,
                 },
-                None => as_gated(judge, trials),
+                None => Gauge::new(judge, trials).read(trials),
             };
         // With a limit on its errors, the author has said what to make of them.
         let unknown = unjudged + if threshold.max_error_rate.is_some() { 0 } else { errored_cases };
@@ -185,16 +208,14 @@ fn gates(result: &SuiteResult, baseline: Option<&SuiteResult>) -> Vec<Gate> {
         Gate { name: "--min-pass-rate".into(), outcome, detail }
     }));
     match (baseline, &result.limits.baseline) {
-        (Some(before), _) => gates.extend(baseline::gates(
-            trials,
-            &before.trials,
-            open,
-            result.judges.keys().map(String::as_str),
-        )),
+        (Some(before), _) => gates.extend(baseline::gates(result, before)),
         (None, Some(folder)) => gates.push(Gate {
             name: "--baseline".into(),
             outcome: Outcome::Error,
-            detail: format!("give {} again", folder.display()),
+            detail: format!(
+                "the shards ran with --baseline {}: pass it here too",
+                folder.display()
+            ),
         }),
         (None, None) => {}
     }

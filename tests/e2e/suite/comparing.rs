@@ -50,6 +50,7 @@ fn shards_merge_into_one_verdict_and_a_missing_one_leaves_it_undecided() {
         (&["--shard=1/2"][..], 0, "one"),
         (&["--shard=2/2"], 1, "two"),
         (&["--shard=2/2", "--env=A=b"], 1, "other"),
+        (&["--shard=2/2", "--case=[ab]"], 0, "part"),
     ] {
         eval(&project, flags).finish().expect(code);
         project.sh(&format!("mv ../out ../{name}"));
@@ -64,9 +65,18 @@ fn shards_merge_into_one_verdict_and_a_missing_one_leaves_it_undecided() {
             .out()
             .contains("of 4 cases in both runs 0 are better and 0 worse")
     );
-    for folders in [&["../one"][..], &["../one", "../one"], &["../one", "../other"]] {
+    for folders in
+        [&["../one"][..], &["../one", "../one"], &["../one", "../other"], &["../one", "../part"]]
+    {
         assert!(report(folders).expect(3).out().contains("1 of 2 are"));
     }
+    report(&["../one", "--junit=j.xml"]).expect(3);
+    assert!(
+        project.read("j.xml").contains(r#"tests="4""#)
+            && project.read("j.xml").contains(r#"errors="2""#)
+    );
+    report(&["../two/cases/d"]).expect(1);
+    report(&["../two", "--out=../two/result.json"]).expect(2);
     project.cofferdam(&["report", "../two"]).finish().expect(0);
     report(&["cases"]).expect(2).said("no run folder");
 }

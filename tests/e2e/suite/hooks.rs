@@ -60,3 +60,21 @@ fn a_hook_that_fails_first_is_nobodys_failure_and_those_that_tidy_up_still_run()
         (vec!["a".into()], "all\n")
     );
 }
+
+#[test]
+fn a_secret_that_a_hook_hands_on_is_in_no_file_and_no_report() {
+    let suite = "outputs: [{path: out}]\nhooks:\n  before_each: [{command: 'echo env: {A_TOKEN: $FIRST$SECOND} | tee .hook-outputs.yaml'}]\n  \
+        before_scoring: [{command: \"echo 'data: {late: 1}' > $AGENT_EVAL_WORKSPACE/.hook-outputs.yaml\"}]\n\
+        judges: [{name: j, check: \"return False, outputs['out_content'] + str(outputs['hook_outputs'])\"}, {name: c, command: cat out/o; false}]";
+    let project = scripted(suite, &[("a", "echo $A_TOKEN > out/o")]);
+    assert!(
+        !eval(&project, &[])
+            .envs([("FIRST", "canary-"), ("SECOND", "12345")])
+            .finish()
+            .expect(1)
+            .out()
+            .contains("canary")
+    );
+    assert_eq!(only(&project).judges["j"].rationale, "[REDACTED]\n{'late': 1}");
+    project.assert_run_folder_lacks("canary");
+}

@@ -1,7 +1,7 @@
 //! Steps, batches and the project's own repository.
 
 use cofferdam::Status;
-use cofferdam::suite::Outcome::{Error, Fail, Pass};
+use cofferdam::suite::Outcome::{Fail, Pass};
 
 use super::{ASK, CALL_USD, eval, executing, only, outcomes, result, resume, scripted};
 use crate::support::Launch;
@@ -83,8 +83,8 @@ fn a_batch_is_one_run_whose_files_and_cost_are_dealt_out() {
         "outputs: [{path: out}]",
         &[("a", "touch out/x"), ("b", "")],
     );
-    assert!(eval(&project, &[]).finish().expect(3).out().contains("set batch_pattern"));
-    assert_eq!(outcomes(&project), [Error; 2]);
+    assert!(eval(&project, &[]).finish().expect(1).out().contains("left 1 files for 2 entries"));
+    assert_eq!(outcomes(&project), [Fail; 2]);
 }
 
 #[test]
@@ -151,4 +151,60 @@ fn the_openrouter_block_gives_the_key_the_address_and_the_routing() {
         (Some("x/y"), r#"{"order":["b"],"sort":"price"}"#.into())
     );
     project.assert_run_folder_lacks("canary");
+}
+
+#[test]
+fn a_step_that_leaves_too_little_has_failed_and_what_ran_before_a_fault_is_counted() {
+    let (model, project) = (Server::greeting(), scripted("", &[("a", &format!("{ASK} hi"))]));
+    let steps = "execution: {steps: [{id: one, prompt: '{{ input.script }}'}, {id: two, prompt: 'cat {{ steps.one.files[0] }}'}]}\nrunner: {type: cli, command: [sh]}\ndataset: {path: cases}\n";
+    for (more, code, status) in [
+        ("", 1, Status::Failed),
+        ("hooks: {before_step: [{command: test $STEP_ID = one}]}", 3, Status::Infrastructure),
+    ] {
+        project.write("eval.yaml", format!("{steps}{more}"));
+        eval(&project, &[]).envs(model.variables()).finish().expect(code);
+        assert!(
+            only(&project).status == status
+                && (result(&project).cost_usd.unwrap() - CALL_USD).abs() < 1e-12
+        );
+    }
+}
+
+#[test]
+fn our_own_reports_and_recordings_tell_the_agent_nothing_and_change_no_fingerprint() {
+    let judges = "judges: [{name: j, check: \"return 'FOUND' in outputs['conversation'], 'ANS' + 'WER'\"}, {name: m, module: scripts.judge, function: judge}]";
+    let (model, project) = (
+        Server::greeting(),
+        scripted(
+            judges,
+            &[("a", &format!("{ASK} ANS'WER'; grep -rq ANS[W]ER . && echo FOUND; true"))],
+        ),
+    );
+    project
+        .write(
+            "eval.yaml",
+            project.read("eval.yaml").replace("type: cli", "type: cli, workspace_mode: repo"),
+        )
+        .sh("git init -q");
+    project
+        .write("scripts/judge.py", "from scripts import tool\ndef judge(outputs): pass")
+        .write("scripts/tool.py", "")
+        .write("scripts/__pycache__/judge.pyc", "ANSWER");
+    eval(&project, &["--record=tapes", "--junit=j.xml"])
+        .env("GITHUB_STEP_SUMMARY", "s.md")
+        .envs(model.variables())
+        .finish()
+        .expect(1)
+        .said("the agent can read scripts/tool.py");
+    project.write(
+        "r.json",
+        project
+            .cofferdam(&["report", "../out", "--out=r.html", "--format=json"])
+            .finish()
+            .expect(0)
+            .out(),
+    );
+    assert_eq!(project.sh("grep -l ANSWER j.xml s.md r.* tapes/* | wc -l"), "5");
+    resume(&project, &["--record=tapes", "--resume"]).envs(model.variables()).finish().expect(1);
+    eval(&project, &[]).envs(model.variables()).finish().expect(1);
 }

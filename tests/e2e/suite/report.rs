@@ -30,8 +30,8 @@ fn the_report_shows_why_a_trial_failed_and_keeps_markup_as_text() {
     let browser = Browser::start(&project);
     browser.open(&project.beside("after/report.html"));
     assert_eq!(
-        (browser.text("#grid tbody tr"), browser.count("figure circle")),
-        (format!("<b>a✕✕good: {HOSTILE}"), 3)
+        (browser.text("#grid tbody tr"), browser.count("figure:has(circle)")),
+        (format!("<b>a✕✕good: {HOSTILE}"), 2)
     );
     let trial = browser.click("#grid a.trial").text("dialog[open] .sheet");
     for part in [

@@ -31,11 +31,7 @@ fn a_run_is_scored_again_by_new_judges_with_its_workspace_rebuilt() {
     leg().expect(2).said("--rescore it first");
 
     assert!(
-        resume(&project, &["--rescore"])
-            .finish()
-            .expect(1)
-            .out()
-            .contains("keep it from being rebuilt")
+        resume(&project, &["--rescore"]).finish().expect(1).out().contains("cannot be rebuilt")
     );
     assert_eq!(
         (outcomes(&project), result(&project).cost_usd, model.requests().len()),
@@ -99,4 +95,43 @@ fn a_recorded_suite_replays_with_no_key() {
         ),
         ("a.j.1.json a.json b.j.1.json b.json", Some(3.0), 4)
     );
+}
+
+#[test]
+fn a_workspace_that_cannot_be_proved_the_same_is_not_judged_and_an_unchanged_judge_keeps_its_word()
+{
+    let more = "judges: [{name: c, command: cmp CLAUDE.md copy}]";
+    let project = scripted(more, &[("a", "cp CLAUDE.md copy")]);
+    project.write("CLAUDE.md", "one");
+    eval(&project, &[]).finish().expect(0);
+    let seconds = result(&project).duration_s;
+    project.write("CLAUDE.md", "two");
+    resume(&project, &["--rescore"]).finish().expect(0);
+    assert!(result(&project).duration_s > seconds);
+    project.write("eval.yaml", project.read("eval.yaml").replace("cmp ", "cmp -s "));
+    assert!(
+        resume(&project, &["--rescore"])
+            .finish()
+            .expect(3)
+            .out()
+            .contains("the case or the project has changed")
+    );
+    resume(&project, &["--rescore", "--repeat=2"]).finish().expect(2).said("leave them out");
+
+    project.write(
+        "eval.yaml",
+        project.read("eval.yaml") + "\nhooks: {before_scoring: [{command: 'kill -9 $PPID'}]}",
+    );
+    resume(&project, &["--rescore"]).finish();
+    project.cofferdam(&["report", "../out", "--gate"]).finish().expect(2).said("needs --resume");
+}
+
+#[test]
+fn a_bare_resume_passes_over_a_later_look_at_one_case() {
+    let project = scripted(GOOD, &[("a", "echo good"), ("b", "echo bad")]);
+    crate::support::docker::base_image();
+    for (flags, code) in [(&[][..], 1), (&["--case=a"], 0)] {
+        project.cofferdam(&["eval"]).args(flags).finish().expect(code);
+    }
+    project.cofferdam(&["eval", "--resume"]).finish().expect(1).said("with 2 trials from before");
 }

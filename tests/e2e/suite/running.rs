@@ -54,11 +54,13 @@ fn what_an_agent_wrote_stays_text_in_the_log_and_in_every_report() {
             ("ok", "echo good"),
         ],
     );
-    let finished =
-        eval(&project, &["--junit=../reports/junit.xml", "--env", "A_TOKEN=canary-12345"])
-            .env("GITHUB_STEP_SUMMARY", project.beside("step.md"))
-            .finish()
-            .expect(1);
+    let finished = eval(
+        &project,
+        &["--junit=../reports/junit.xml", "--env", "A_TOKEN=canary-12345", "--env=MODE=x"],
+    )
+    .env("GITHUB_STEP_SUMMARY", project.beside("step.md"))
+    .finish()
+    .expect(1);
     let log = finished.out() + "\n" + &finished.err();
     assert!(
         !log.contains('\x1b')
@@ -68,7 +70,9 @@ fn what_an_agent_wrote_stays_text_in_the_log_and_in_every_report() {
     );
     assert!(
         log.starts_with("fail a b: good: x ::error::y")
-            && log.contains("again: cofferdam eval eval.yaml --env=A_TOKEN --case='a b'\n"),
+            && log.contains(
+                "again: cofferdam eval eval.yaml --env=A_TOKEN --env=MODE=x --case='a b'\n"
+            ),
         "{log}"
     );
     let page = project.read("../step.md");
@@ -210,4 +214,51 @@ fn a_run_fails_against_its_baseline_only_by_more_than_noise() {
         .finish()
         .expect(2)
         .said("not the result of a suite");
+}
+
+#[test]
+fn an_agent_that_fails_escapes_no_judge_unless_its_case_does() {
+    let project = scripted("", &[("a", "echo good"), ("b", "exit 1")]);
+    let suite = project.read("eval.yaml");
+    for (judge, limit, code) in [
+        ("check: return True, if: \"outputs['conversation']\"", "min_pass_rate: 1", 1),
+        ("check: \"return outputs['exit_code'] == 0 or None\"", "min_pass_rate: 1", 1),
+        ("check: return 5", "min_mean: 4", 1),
+        ("check: return True, if: annotations", "min_pass_rate: 1", 0),
+    ] {
+        project.write("cases/a/annotations.yaml", "x: 1").write(
+            "eval.yaml",
+            format!("{suite}judges: [{{name: j, {judge}}}]\nthresholds: {{j: {{{limit}}}}}"),
+        );
+        eval(&project, &[]).finish().expect(code);
+    }
+}
+
+#[test]
+fn a_baseline_passes_neither_a_collapse_nor_what_is_undecided_in_either_run() {
+    let judge = "judges: [{name: j, check: \"return {'good': True, 'bad': False}[outputs['stdout'].strip()]\"}]";
+    let project = scripted(judge, &[("a", "echo good"), ("b", "eval $REST"), ("c", "eval $REST")]);
+    for (name, code) in [("good", 0), ("odd", 3)] {
+        eval(&project, &[&format!("--env=REST=echo {name}")]).finish().expect(code);
+        project.sh(&format!("mv ../out ../{name}"));
+    }
+    for (rest, before, code) in [
+        ("exit 1", "good", 1),
+        ("echo odd", "good", 3),
+        ("echo bad", "odd", 3),
+        ("echo good", "odd", 0),
+    ] {
+        eval(&project, &[&format!("--env=REST={rest}"), &format!("--baseline=../{before}")])
+            .finish()
+            .expect(code);
+    }
+}
+
+#[test]
+fn an_agent_that_breaks_the_setup_of_a_command_judge_has_failed() {
+    let project = scripted(
+        "sandbox: {setup: [cat input.yaml]}\njudges: [{name: c, command: 'true'}]",
+        &[("a", "rm input.yaml")],
+    );
+    assert!(eval(&project, &[]).finish().expect(1).out().contains("after the agent's work"));
 }

@@ -1,4 +1,4 @@
-/** @typedef {{name: string, cells: {trial: Trial, at: number}[][], rank: number, differs: boolean}} Row */
+/** @typedef {{name: string, cells: {trial: Trial, at: number}[][], lacks: boolean[], rank: number, differs: boolean}} Row */
 
 const ROWS_AT_ONCE = 200;
 
@@ -14,10 +14,14 @@ function rowsOf(runs) {
     if (!byCase.has(trial.case)) byCase.set(trial.case, runs.map(() => []));
     byCase.get(trial.case)[run].push({ trial, at });
   }));
+  // In a key, a case's own @ is doubled, and a single one stands before the attempt.
+  const missing = runs.map(({ result }) => new Set(result.missing_trials.map((key) => key.replace(/@@|@\d+$/g, (it) => (it === "@@" ? "@" : "")))));
+  missing.forEach((names) => names.forEach((name) => byCase.has(name) || byCase.set(name, runs.map(() => []))));
   const rows = [...byCase].map(([name, cells]) => {
-    const outcomes = cells.flat().map((it) => it.trial.outcome);
+    const lacks = missing.map((names) => names.has(name));
+    const outcomes = [...cells.flat().map((it) => it.trial.outcome), ...(lacks.includes(true) ? ["error"] : [])];
     const shares = cells.map((cell) => mean(cell.filter((it) => it.trial.outcome !== "error").map((it) => +(it.trial.outcome === "pass"))));
-    return { name, cells, rank: ["fail", "error", "pass"].findIndex((it) => outcomes.includes(it)), differs: new Set(shares.filter((it) => it != null)).size > 1 };
+    return { name, cells, lacks, rank: ["fail", "error", "pass"].findIndex((it) => outcomes.includes(it)), differs: new Set(shares.filter((it) => it != null)).size > 1 };
   });
   const order = new Intl.Collator("en", { numeric: true });
   return rows.sort((a, b) => a.rank - b.rank || order.compare(a.name, b.name));
@@ -57,7 +61,8 @@ function grid(runs) {
   /** @type {(row: Row) => Element} */
   const line = (row) => tag("tr", element("th", { scope: "row" }, row.name),
     row.cells.map((cell, run) => tag("td.trials", cell.map(({ trial, at }) =>
-      element(`a.trial.${trial.outcome}`, { href: address(run, at), "aria-label": `${row.name}, trial ${trial.attempt}: ${WORDS[trial.outcome]}` }, SIGNS[trial.outcome])))),
+      element(`a.trial.${trial.outcome}`, { href: address(run, at), "aria-label": `${row.name}, trial ${trial.attempt}: ${WORDS[trial.outcome]}` }, SIGNS[trial.outcome])),
+      row.lacks[run] && tag("span.faint", "not run"))),
     judges.map((judge) => judgeCell(row.cells[0].map((it) => it.trial), judge)),
     tag("td.reason", reason(row).slice(0, 300)));
 

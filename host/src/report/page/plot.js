@@ -24,23 +24,28 @@ function ticks(values) {
  * @returns {Element}
  */
 function scatter(caption, axes, points) {
-  const [left, right, top, bottom] = [52, 524, 12, 176];
+  const [left, right, top, bottom] = [52, 524, 16, 176];
   const [xs, ys] = [ticks(points.map((it) => it.x)), ticks(points.flatMap((it) => it.range ?? [it.y]))];
   /** @type {(value: number) => number} */
   const x = (value) => left + ((right - left) * (value - xs[0])) / (xs.at(-1) - xs[0]);
   /** @type {(value: number) => number} */
   const y = (value) => bottom - ((bottom - top) * (value - ys[0])) / (ys.at(-1) - ys[0]);
+  /** @type {(point: Point) => string} */
+  const spot = (point) => [point.run, point.outcome, Math.round(x(point.x) / 3), Math.round(y(point.y) / 3)].join();
+  /** @type {Map<string, number>} */
+  const crowds = new Map();
+  const shown = points.filter((it) => crowds.set(spot(it), (crowds.get(spot(it)) ?? 0) + 1).get(spot(it)) === 1);
   /** @type {(point: Point) => Element} */
   const dot = (point) => element(`svg:${point.href ? "a" : "g"}.series-${point.run % 6}`, point.href ? { href: point.href, tabindex: -1 } : {},
     point.range && element("svg:line.range", { x1: x(point.x), x2: x(point.x), y1: y(point.range[0]), y2: y(point.range[1]) }),
-    element(`svg:circle.dot${point.outcome === "pass" || !point.outcome ? "" : ".hollow"}`, { cx: x(point.x), cy: y(point.y), r: point.href ? 4 : 6 }, tag("svg:title", point.title)));
+    element(`svg:circle.dot${point.outcome === "pass" || !point.outcome ? "" : ".hollow"}`, { cx: x(point.x), cy: y(point.y), r: point.href ? Math.min(14, 4 * Math.sqrt(crowds.get(spot(point)))) : 6 }, tag("svg:title", point.title)));
   const drawing = element("svg:svg", { viewBox: "0 0 560 216", role: "img", "aria-label": caption },
     ys.map((it) => element("svg:line.rule", { x1: left, x2: right, y1: y(it), y2: y(it) })),
     ys.map((it) => element("svg:text", { x: left - 8, y: y(it) + 4, "text-anchor": "end" }, short(it))),
     xs.map((it) => element("svg:text", { x: x(it), y: bottom + 17, "text-anchor": "middle" }, short(it))),
     element("svg:text", { x: (left + right) / 2, y: 212, "text-anchor": "middle" }, axes[0]),
     element("svg:text", { transform: `translate(12 ${(top + bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }, axes[1]),
-    points.map(dot));
+    shown.map(dot));
   return tag("figure", tag("figcaption", caption), drawing);
 }
 
@@ -72,7 +77,7 @@ function plots(runs) {
       x: mean(each[run].map((it) => it.x)), y: haveRates ? rate.rate : mean(each[run].map((it) => it.y)), range: haveRates ? rate.interval : undefined, run, title: label,
     }] : []);
     figures.replaceChildren(
-      scatter("Each trial. A hollow one did not pass.", [cost.name, score.name], each.flat()),
+      scatter("Each trial. A hollow one did not pass, and a large one is several.", [cost.name, score.name], each.flat()),
       scatter(haveRates ? "Each run, with its 95% interval." : "Each run.", [`${cost.name}, for a trial`, haveRates ? "pass rate" : score.name], wholes));
   }
   draw();

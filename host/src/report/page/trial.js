@@ -1,6 +1,6 @@
 /**
  * @typedef {{at: ?number, kind: "thinking" | "text" | "call" | "result" | "error" | "gap", tool: ?string, nested: boolean, text: string}} Entry
- * @typedef {{step: ?string, status: string, seconds: number, turns: ?number, models: string[], memory: ?string, warnings: string[], denied: string[],
+ * @typedef {{step: ?string, shared: boolean, status: string, seconds: number, turns: ?number, models: string[], memory: ?string, warnings: string[], denied: string[],
  *   refused: {host: string, count: number, allow_with: string}[], prompt: ?string, stdout: ?string, stderr: ?string, entries: Entry[],
  *   changes: {how: string, count: number, paths: string}[], patch: ?string}} Detail
  */
@@ -48,8 +48,9 @@ function diffs(patch) {
  */
 function runView(detail) {
   if (!detail) return [tag("p.faint", "Its run folder was not there when this report was made.")];
-  const { step, status, turns, models, memory, warnings, denied, refused, prompt, stdout, stderr, entries, changes, patch } = detail;
+  const { step, shared, status, turns, models, memory, warnings, denied, refused, prompt, stdout, stderr, entries, changes, patch } = detail;
   return [
+    shared && tag("h2", "The whole batch"),
     step && tag("h2", `Step ${step}: ${status}`),
     facts([["Peak memory", memory], ["Turns", turns != null && String(turns)], ["Models", models.join(", ")], ["Denied tools", denied.join(", ")]]),
     refused.length > 0 && part("Refused hosts", tag("ul", refused.map((it) => tag("li", tag("code", it.host), ` × ${it.count}. To allow it: `, tag("code", it.allow_with))))),

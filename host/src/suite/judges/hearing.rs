@@ -28,13 +28,24 @@ pub(in crate::suite) struct Hearing<'a> {
 }
 
 impl Hearing<'_> {
-    /// What these judges say. One whose `if` is false, or that returns nothing, is absent.
-    pub(in crate::suite) async fn score(&self, judges: &[&Judge]) -> BTreeMap<String, Scored> {
+    /// What these judges say. One whose `if` is false, or that returns nothing, is absent. With
+    /// those that the case itself rules out.
+    pub(in crate::suite) async fn score(
+        &self,
+        judges: &[&Judge],
+    ) -> (BTreeMap<String, Scored>, Vec<String>) {
         let by_python = match self.leg.python {
             Some(python) => python.ask(judges.iter().copied(), self.outputs).await,
             None => Ok(Value::Null),
         };
-        let mut scores = BTreeMap::new();
+        let is_exempt = |judge: &&&Judge| {
+            judge.is_chosen_by_case()
+                && by_python.as_ref().is_ok_and(|all| all[&judge.name]["skipped"] == true)
+        };
+        let (mut scores, exempt) = (
+            BTreeMap::new(),
+            judges.iter().filter(is_exempt).map(|judge| judge.name.clone()).collect(),
+        );
         for judge in judges {
             let said = by_python.as_ref().map_or(&Value::Null, |all| &all[&judge.name]);
             let fault = said["error"]
@@ -64,7 +75,7 @@ impl Hearing<'_> {
                     .map(|said| (judge.name.clone(), self.scored(judge.kind_name(), said))),
             );
         }
-        scores
+        (scores, exempt)
     }
 
     pub(super) fn scored(&self, kind: &str, said: Result<(Mark, String), String>) -> Scored {

@@ -183,6 +183,41 @@ impl Judge {
         if let Kind::Model(model) = &self.kind { model.name() } else { None }
     }
 
+    /// Warnings of modules that it imports and the agent gets. They may be what is tested, so they stay.
+    pub(super) fn exposures(&self, plan: &Plan) -> Vec<String> {
+        let own = self
+            .secrets
+            .iter()
+            .filter(|_| matches!(self.kind, Kind::Module { .. }))
+            .filter_map(|path| std::fs::read_to_string(path).ok())
+            .collect::<String>();
+        let words: Vec<_> = own
+            .lines()
+            .filter(|line| line.contains("import "))
+            .flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '_'))
+            .collect();
+        let is_imported = |path: &&PathBuf| {
+            path.file_stem().is_some_and(|stem| words.iter().any(|word| stem == *word))
+        };
+        let is_given = |path: &&PathBuf| {
+            !plan.answers.has(path)
+                && super::stage::shared(plan).any(|(shared, _)| path.starts_with(shared))
+        };
+        let warn = |path: &PathBuf| {
+            format!(
+                "the agent can read {}, which the judge {} imports: if it tells an answer, move it",
+                path.strip_prefix(&plan.root).unwrap_or(path).display(),
+                self.name
+            )
+        };
+        self.sources.iter().filter(is_imported).filter(is_given).map(warn).collect()
+    }
+
+    /// Whether its `if` looks only at the case, so that no agent can escape it.
+    fn is_chosen_by_case(&self) -> bool {
+        self.condition.as_ref().is_some_and(|condition| !condition.contains("outputs"))
+    }
+
     pub(super) fn needs_workspace(&self) -> bool {
         matches!(self.kind, Kind::Command(_))
     }
