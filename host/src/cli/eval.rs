@@ -10,6 +10,7 @@ use super::report::{self, PAGE};
 use super::settings::{self, Settings};
 use super::tally::Tally;
 use super::{output, progress, signals};
+use crate::secret::{MODEL_KEY_VARIABLES, Scrubber, in_variable, looks_random};
 use crate::suite::{Contender, Event, Suite, SuiteResult};
 use crate::text::shell_word;
 use crate::{Environment, Runner};
@@ -51,6 +52,7 @@ pub(super) async fn eval(
         output::note(format_args!("the suite can run, with {} trials", suite.trial_count()));
         return Ok(exit::SUCCESS);
     }
+    let scrubber = suite.scrubber();
     let results = watch(suite, format).await?;
     let unseen = results
         .iter()
@@ -68,7 +70,7 @@ pub(super) async fn eval(
                 .to_string()
         });
         command_line(
-            &runner,
+            &scrubber,
             own_tapes,
             &if is_rescoring {
                 Contender { agent: Some(ran.agent.clone()), model: ran.model.clone() }
@@ -136,7 +138,7 @@ async fn watch(suite: Suite, format: Format) -> Result<Vec<SuiteResult>, Failure
 }
 
 /// This process's own, for a run of one case. A secret is named without its value.
-fn command_line(runner: &Runner, tapes: Option<String>, contender: &Contender) -> String {
+fn command_line(scrubber: &Scrubber, tapes: Option<String>, contender: &Contender) -> String {
     let (mut words, mut kept) = (
         std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()),
         vec!["cofferdam".to_owned()],
@@ -151,9 +153,10 @@ fn command_line(runner: &Runner, tapes: Option<String>, contender: &Contender) -
             }
             None if flag == "--env" => kept.extend(attached.or_else(|| words.next()).map(|it| {
                 let secret = it.split_once('=').filter(|(name, value)| {
-                    !crate::secret::in_variable(name, value).is_empty()
-                        || crate::secret::MODEL_KEY_VARIABLES.contains(name)
-                        || crate::secret::looks_random(value)
+                    !in_variable(name, value).is_empty()
+                        || MODEL_KEY_VARIABLES.contains(name)
+                        || looks_random(value)
+                        || scrubber.text(value) != *value
                 });
                 shell_word(&format!("--env={}", secret.map_or(it.as_str(), |it| it.0)))
             })),
@@ -168,5 +171,5 @@ fn command_line(runner: &Runner, tapes: Option<String>, contender: &Contender) -
             .into_iter()
             .filter_map(|(flag, name)| Some(shell_word(&format!("{flag}={}", name.as_ref()?)))),
     );
-    runner.scrubbed(&kept.join(" "))
+    scrubber.with(&[]).text(&kept.join(" "))
 }

@@ -79,17 +79,6 @@ impl Runner {
         })
     }
 
-    /// The text without the secrets that every run of this runner knows.
-    pub(crate) fn scrubbed(&self, text: &str) -> String {
-        let credentials = Credentials::gather(
-            &self.context.environment,
-            &self.for_afterwards(RunOptions::default()),
-            &self.telemetry.destinations,
-        );
-        credentials
-            .map_or_else(|_| crate::secret::MARK.into(), |it| it.keys.all.with(&[]).text(text))
-    }
-
     /// The MLflow server at `url`, or else the one that the variables name.
     pub(crate) fn tracker(
         &self,

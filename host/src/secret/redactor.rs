@@ -44,6 +44,12 @@ impl Redactor {
     }
 }
 
+impl From<Scrubber> for Redactor {
+    fn from(scrubber: Scrubber) -> Self {
+        Self::new(move |text| scrubber.text(text))
+    }
+}
+
 impl FromStr for Redactor {
     type Err = String;
 

@@ -92,12 +92,9 @@ struct Figure {
 impl Figure {
     /// At the end of that range: 0 is the least, and 1 the most.
     fn at(&self, end: usize) -> Option<f64> {
-        let unknown = self.unknown as f64 * self.range[end];
-        Some(
-            (self.mean.unwrap_or(0.0) * self.known as f64 + unknown)
-                / (self.known + self.unknown) as f64,
-        )
-        .filter(|it| !it.is_nan())
+        (self.known + self.unknown > 0).then(|| {
+            verdict::mean_with(self.mean.unwrap_or(0.0), self.known, self.range[end], self.unknown)
+        })
     }
 }
 
@@ -152,12 +149,16 @@ fn passes(trials: &[Trial], missing: usize) -> Figure {
         mean: verdict::share_passed(trials),
         known: trials.len() - errors,
         unknown: errors + missing,
-        range: [0.0, 1.0],
+        range: verdict::SHARE,
     }
 }
 
 fn changes_by(judge: &str, now: &SuiteResult, before: &SuiteResult) -> Changes {
-    let gauge = Gauge::new(judge, now.trials.iter().chain(&before.trials));
+    let gauge = Gauge::new(
+        judge,
+        now.judges.get(judge).and_then(|it| it.range),
+        now.trials.iter().chain(&before.trials),
+    );
     let range = gauge.range;
     changes(now, before, &|trials, missing| {
         let (said, unjudged) = (

@@ -124,7 +124,7 @@ impl Dealer {
                     // In order, one missing file would give every later case another's.
                     _ => {
                         return Err(format!(
-                            "it left {} files for {} entries, and their names do not say which is whose; a batch_pattern would",
+                            "there are {} files for {} entries, and their names do not say which is whose; a batch_pattern would",
                             files.len(),
                             self.owners.len()
                         ));

@@ -68,30 +68,32 @@ pub(super) struct Harvest<'a> {
 
 impl Harvest<'_> {
     /// `fault` is what ended the attempt outside its runs. Whatever goes wrong, what they spent is counted.
-    pub(super) fn save(&self, fault: Option<RunError>) -> Vec<Work> {
+    /// With a warning of files that could not be dealt out.
+    pub(super) fn save(&self, fault: Option<RunError>) -> (Vec<Work>, Option<String>) {
         let unsaved = |error| {
             RunError::new(ErrorKind::Host, format_args!("cannot gather the outputs: {error}"))
         };
         let of_run = self.runs.last().filter(|ran| ran.decides()).and_then(Ran::error);
         let mut error = fault.or(of_run);
-        let mut digest = None;
+        let (mut digest, mut warning) = (None, None);
         if error.as_ref().is_none_or(|it| it.kind.status() != Status::Infrastructure) {
-            error = match self.keep_all() {
-                Ok((is_whole, misdealt)) => {
-                    digest = is_whole.then(|| rebuild::digest(self.workspace).ok()).flatten();
-                    error.or(misdealt)
+            match self.keep_all() {
+                Ok((is_whole, undealt)) => {
+                    (digest, warning) =
+                        (is_whole.then(|| rebuild::digest(self.workspace).ok()).flatten(), undealt)
                 }
-                Err(error) => Some(unsaved(error)),
-            };
+                Err(fault) => error = Some(unsaved(fault)),
+            }
         }
-        self.sign_off(error, digest).unwrap_or_else(|error| {
+        let works = self.sign_off(error, digest).unwrap_or_else(|error| {
             let whole = self.sum_up(Some(unsaved(error)), None).0;
             (0..self.cases.len()).map(|place| whole.share(place, self.cases.len())).collect()
-        })
+        });
+        (works, warning)
     }
 
     /// Says whether the patches have every change, and why a batch's files could not be dealt out.
-    fn keep_all(&self) -> io::Result<(bool, Option<RunError>)> {
+    fn keep_all(&self) -> io::Result<(bool, Option<String>)> {
         let is_whole = self.runs.iter().try_fold(!self.plan.file.is_batch(), |is_whole, ran| {
             io::Result::Ok(self.settle_patch(ran)? && is_whole)
         })?;
@@ -222,7 +224,7 @@ impl Harvest<'_> {
         (work, figures)
     }
 
-    fn keep_outputs(&self) -> io::Result<Option<RunError>> {
+    fn keep_outputs(&self) -> io::Result<Option<String>> {
         let mut misdealt = None;
         let dealer = self.plan.file.is_batch().then(|| Dealer::new(self.cases)).transpose()?;
         for (output, path) in
@@ -233,9 +235,12 @@ impl Harvest<'_> {
                 || Ok(vec![files.iter().collect()]),
                 |dealer| dealer.deal(output, &files),
             );
-            let Ok(shares) =
-                shares.map_err(|reason| misdealt = Some(RunError::new(ErrorKind::Agent, reason)))
-            else {
+            let Ok(shares) = shares.map_err(|reason| {
+                misdealt = Some(format!(
+                    "no case gets the files of the output {}: {reason}",
+                    path.display()
+                ))
+            }) else {
                 continue;
             };
             for (share, folder) in shares.iter().zip(self.folders) {

@@ -289,8 +289,19 @@ pub(super) fn load(path: &Path) -> Result<Loaded, ConfigError> {
 pub(super) fn drop_empty(value: &mut Value) {
     match value {
         Value::Object(fields) => fields.retain(|key, item| {
-            if !matches!(key.as_str(), "arguments" | "settings" | "env" | "sandbox") {
-                drop_empty(item);
+            match (key.as_str(), &mut *item) {
+                ("arguments" | "settings" | "env" | "sandbox", _) => {}
+                // Here an empty one says something: an empty threshold still names a judge.
+                ("thresholds", Value::Object(all)) => all
+                    .values_mut()
+                    .filter(|it| it.is_null())
+                    .for_each(|it| *it = Map::new().into()),
+                ("inputs", Value::Array(_)) => return true,
+                ("mlflow", Value::Object(_)) => {
+                    drop_empty(item);
+                    return true;
+                }
+                _ => drop_empty(item),
             }
             !(item.is_null()
                 || item.as_array().is_some_and(Vec::is_empty)

@@ -234,7 +234,12 @@ impl<'a> Leg<'a> {
             judges: plan
                 .judges
                 .iter()
-                .map(|judge| (judge.name.clone(), JudgeSummary::default()))
+                .map(|judge| {
+                    (
+                        judge.name.clone(),
+                        JudgeSummary { range: judge.scale(), ..JudgeSummary::default() },
+                    )
+                })
                 .collect(),
             warnings: plan.warnings.clone(),
             ..SuiteResult::blank()

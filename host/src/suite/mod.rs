@@ -142,6 +142,10 @@ impl Suite {
         &self.plans[0].warnings
     }
 
+    pub(crate) fn scrubber(&self) -> crate::secret::Scrubber {
+        self.plans[0].scrubber.clone()
+    }
+
     /// Stops its run. The trials that have ended stand, and the rest are missing.
     pub fn canceller(&self) -> Canceller {
         Canceller(self.cancel.clone())

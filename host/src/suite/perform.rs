@@ -45,7 +45,7 @@ impl Leg<'_> {
         let (plan, cases) = (self.plan.clone(), unit.cases.clone());
         let folders: Vec<_> =
             cases.clone().map(|case| self.store.of(&self.key(case, unit.attempt))).collect();
-        let (works, workspace) = blocking(move || {
+        let ((works, warning), workspace) = blocking(move || {
             let (scrubber, fault) = match plan.scrubber_for(&handed) {
                 Ok(scrubber) => (scrubber, fault),
                 Err(error) => (plan.scrubber.clone(), Some(ours(error))),
@@ -62,9 +62,10 @@ impl Leg<'_> {
             }
             .save(fault);
             let needed = workspace.filter(|_| plan.judges.iter().any(|it| it.needs_workspace()));
-            (works, needed.map(|folder| Workplace::new(folder, scrubber)))
+            (works, needed.map(|folder| Workplace::new(folder, scrubber, handed.env)))
         })
         .await;
+        self.warn(warning);
         unit.cases
             .clone()
             .zip(works)
@@ -234,6 +235,10 @@ impl Leg<'_> {
         options
             .env
             .extend(handed.env.iter().map(|(name, value)| (name.clone(), value.as_str().into())));
+        if step.id.is_some() {
+            // It can find an earlier step's secrets in the workspace.
+            options.redactors.push(self.plan.scrubber_for(handed).map_err(ours)?.into());
+        }
         options.telemetry.trace_metadata.insert("trial".into(), key.into());
         super::plan::tape(&mut options.gateway, &step.name(key));
 

@@ -97,7 +97,8 @@ impl Plan {
         (asked.gateway.budget, asked.gateway.pool, asked.concealed) =
             (None, Some(pool.clone()), Some(answers.clone()));
         let invocation = Invocation::new(runner, source, contender.agent.as_deref(), &asked)?;
-        let scrubber = runner.channels(&runner.for_afterwards(every_secret(&invocation)))?.0;
+        let scrubber =
+            runner.channels(&runner.for_afterwards(every_secret(&invocation, &judges)))?.0;
         let baseline = options
             .baseline
             .as_ref()
@@ -258,7 +259,7 @@ impl Plan {
         if handed.ever.is_empty() {
             return Ok(self.scrubber.clone());
         }
-        let mut options = every_secret(&self.invocation);
+        let mut options = every_secret(&self.invocation, &self.judges);
         options.env.extend(
             handed
                 .ever
@@ -361,18 +362,16 @@ fn answers<'a>(setting: &'a Setting, secrets: impl Iterator<Item = &'a PathBuf>)
         .collect()
 }
 
-/// Options with the variables of every step, for the secrets among them.
-fn every_secret(invocation: &Invocation) -> RunOptions {
+/// Options with the variables of every step and judge, for the secrets among them.
+fn every_secret(invocation: &Invocation, judges: &[Judge]) -> RunOptions {
     let mut options = invocation.options.clone();
-    for (place, step) in invocation.steps.iter().enumerate().filter(|it| it.1.id.is_some()) {
+    let steps = invocation.steps.iter().filter(|step| step.id.is_some()).map(|step| &step.options);
+    for (place, other) in steps.chain(judges.iter().filter_map(Judge::options)).enumerate() {
         options.env.extend(
-            step.options
-                .env
-                .iter()
-                .map(|(name, value)| (format!("S{place}_{name}"), value.clone())),
+            other.env.iter().map(|(name, value)| (format!("S{place}_{name}"), value.clone())),
         );
         options.env_from_host.extend(
-            step.options
+            other
                 .env_from_host
                 .iter()
                 .map(|(name, source)| (format!("S{place}_{name}"), source.clone())),

@@ -285,4 +285,7 @@ pub struct JudgeSummary {
     pub scored_cases: usize,
     /// Those where it failed.
     pub errored_cases: usize,
+    /// Its scale, if it gives numbers and has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub range: Option<[f64; 2]>,
 }

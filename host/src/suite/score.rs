@@ -23,11 +23,13 @@ pub(super) struct Workplace {
     pub(super) folder: Arc<Mutex<TempDir>>,
     /// Knows the secrets that the agent can have left in it.
     pub(super) scrubber: Scrubber,
+    /// What hooks have handed on.
+    pub(super) env: Arc<BTreeMap<String, String>>,
 }
 
 impl Workplace {
-    pub(super) fn new(folder: TempDir, scrubber: Scrubber) -> Self {
-        Self { folder: Arc::new(Mutex::new(folder)), scrubber }
+    pub(super) fn new(folder: TempDir, scrubber: Scrubber, env: BTreeMap<String, String>) -> Self {
+        Self { folder: Arc::new(Mutex::new(folder)), scrubber, env: env.into() }
     }
 }
 
@@ -52,8 +54,12 @@ impl Ready {
         plan.judges.iter().filter(is_open).collect()
     }
 
+    /// Otherwise its agent runs again. One that has failed never gets that second chance.
     pub(super) fn can_be_scored(&self, plan: &Plan) -> bool {
-        self.work.digest.is_some() || !self.judges(plan).iter().any(|judge| judge.needs_workspace())
+        self.work.status != Status::Success
+            || self.earlier.as_ref().is_some_and(|trial| trial.outcome == Outcome::Fail)
+            || self.work.digest.is_some()
+            || !self.judges(plan).iter().any(|judge| judge.needs_workspace())
     }
 }
 
@@ -111,13 +117,14 @@ impl Leg<'_> {
         let (judges, folder) = (ready.judges(self.plan), trial.folder.clone());
         let (plan, index, mut work, live) =
             (self.plan.clone(), ready.case, ready.work.clone(), ready.workspace.clone());
+        let env = self.handed.env.clone();
         let is_needed = judges.iter().any(|judge| judge.needs_workspace());
         let (outputs, workspace) = blocking(move || {
             let (case, outputs) =
                 (&plan.cases[index], outputs::load(&plan, &plan.cases[index], &folder, &work));
             let rebuilt = (is_needed && live.is_none()).then(|| {
                 rebuild::workspace(&plan, case, &folder, &work)
-                    .map(|it| Workplace::new(it, plan.scrubber.clone()))
+                    .map(|it| Workplace::new(it, plan.scrubber.clone(), env))
             });
             if rebuilt.as_ref().is_some_and(Result::is_err) && !plan.options.rescore {
                 // With nothing changed it never will be, so the next leg runs the agent again.

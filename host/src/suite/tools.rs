@@ -159,9 +159,10 @@ impl Handlers {
 impl Handler {
     fn takes(&self, call: &ToolCall) -> bool {
         let is_named = |pattern: &String| {
-            pattern
-                .strip_suffix('*')
-                .map_or(call.name == *pattern, |start| call.name.starts_with(start))
+            pattern.strip_suffix('*').map_or(
+                call.name == *pattern || call.name.starts_with(&format!("{pattern}__")),
+                |start| call.name.starts_with(start),
+            )
         };
         let command = call.input["command"].as_str().unwrap_or_default();
         self.patterns.iter().any(is_named)

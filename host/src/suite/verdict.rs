@@ -12,6 +12,8 @@ use crate::message::TokenUsage;
 /// What the limits of a gate are allowed for the rounding of a mean.
 const ROUNDING: f64 = 1e-9;
 
+pub(super) const SHARE: [f64; 2] = [0.0, 1.0];
+
 fn count(trials: &[Trial], outcome: Outcome) -> usize {
     trials.iter().filter(|trial| trial.outcome == outcome).count()
 }
@@ -63,32 +65,37 @@ pub(super) fn summary(judge: &str, trials: &[Trial]) -> JudgeSummary {
 pub(super) struct Gauge<'a> {
     judge: &'a str,
     worst: Mark,
-    /// Of the values that it has given, with the worst.
+    /// What a value that is not known could be.
     pub(super) range: [f64; 2],
 }
 
 impl<'a> Gauge<'a> {
-    pub(super) fn new<'t>(judge: &'a str, trials: impl IntoIterator<Item = &'t Trial>) -> Self {
-        let scores = trials.into_iter().filter_map(|trial| {
-            if let Some(Mark::Score(score)) = trial.judges.get(judge)?.value {
-                Some(score)
-            } else {
-                None
-            }
-        });
-        match scores
-            .map(|score| [score.min(0.0), score])
-            .reduce(|all, it| [all[0].min(it[0]), all[1].max(it[1])])
-        {
-            Some(range) => Self { judge, worst: Mark::Score(range[0]), range },
-            None => Self { judge, worst: Mark::Passed(false), range: [0.0, 1.0] },
-        }
+    pub(super) fn new<'t>(
+        judge: &'a str,
+        scale: Option<[f64; 2]>,
+        trials: impl IntoIterator<Item = &'t Trial>,
+    ) -> Self {
+        let marks: Vec<_> =
+            trials.into_iter().filter_map(|trial| trial.judges.get(judge)?.value).collect();
+        let scores = marks
+            .iter()
+            .filter_map(|mark| if let Mark::Score(score) = mark { Some(*score) } else { None });
+        let worst =
+            scores.chain(scale.map(|it| it[0])).reduce(f64::min).map(|least| least.min(0.0));
+        let range = match (worst, scale) {
+            (Some(low), Some([_, high])) => [low, high],
+            (None, _) if !marks.is_empty() => SHARE,
+            _ => [f64::NEG_INFINITY, f64::INFINITY],
+        };
+        Self { judge, worst: worst.map_or(Mark::Passed(false), Mark::Score), range }
+    }
+
+    fn counts_against(&self, trial: &Trial) -> bool {
+        trial.has_failed_agent() && !trial.exempt.iter().any(|name| name == self.judge)
     }
 
     pub(super) fn read(&self, trials: &[Trial]) -> JudgeSummary {
-        let counted = |trial: &Trial| match trial.has_failed_agent()
-            && !trial.exempt.iter().any(|name| name == self.judge)
-        {
+        let counted = |trial: &Trial| match self.counts_against(trial) {
             true => Some(Some(self.worst)),
             false => Some(trial.judges.get(self.judge)?.value),
         };
@@ -113,6 +120,7 @@ fn sum_up(values: &[Option<Mark>]) -> JudgeSummary {
         pass_rate: mean.filter(|_| is_boolean),
         scored_cases: marks.len(),
         errored_cases: values.len() - marks.len(),
+        range: None,
     }
 }
 
@@ -137,7 +145,9 @@ impl SuiteResult {
     pub(crate) fn sum_up(&mut self, baseline: Option<&Self>) {
         self.trials.sort_by(|a, b| (&a.case, a.attempt).cmp(&(&b.case, b.attempt)));
         let trials = &self.trials;
-        self.judges.iter_mut().for_each(|(name, figures)| *figures = summary(name, trials));
+        self.judges.iter_mut().for_each(|(name, figures)| {
+            *figures = JudgeSummary { range: figures.range, ..summary(name, trials) }
+        });
         (self.pass_rate, self.pairwise) = (pass_rate(trials, self.repeat), wins(trials));
         self.reward =
             sum_up(&trials.iter().map(|trial| trial.reward.map(Mark::Score)).collect::<Vec<_>>())
@@ -160,31 +170,40 @@ fn gates(result: &SuiteResult, baseline: Option<&SuiteResult>) -> Vec<Gate> {
         trials.iter().filter(|trial| trial.status == Status::Infrastructure).count() + missing;
     let mut gates = Vec::new();
     for (judge, threshold) in thresholds {
-        let JudgeSummary { mean, pass_rate, scored_cases, errored_cases } =
+        let gauge = Gauge::new(judge, result.judges.get(judge).and_then(|it| it.range), trials);
+        let failed_agents =
+            trials.iter().filter(|trial| judge != PAIRWISE && gauge.counts_against(trial)).count();
+        let counting = if failed_agents > 0 {
+            format!(", counting {failed_agents} failed agents")
+        } else {
+            String::new()
+        };
+        let JudgeSummary { mean, pass_rate, scored_cases, errored_cases, .. } =
             match result.pairwise.filter(|_| judge == PAIRWISE) {
                 Some(Wins { wins_a, wins_b, ties, errors }) => JudgeSummary {
                     mean: share(wins_a, wins_a + wins_b + ties),
                     pass_rate: None,
                     scored_cases: wins_a + wins_b + ties,
                     errored_cases: errors,
+                    range: None,
                 },
-                None => Gauge::new(judge, trials).read(trials),
+                None => gauge.read(trials),
             };
         // With a limit on its errors, the author has said what to make of them.
         let unknown = unjudged + if threshold.max_error_rate.is_some() { 0 } else { errored_cases };
         let named = |limit: &str, (outcome, detail)| Gate {
             name: format!("{judge}.{limit}"),
             outcome,
-            detail,
+            detail: format!("{detail}{counting}"),
         };
         gates.extend(threshold.min_pass_rate.map(|least| {
-            named("min_pass_rate", at_least(least, pass_rate, scored_cases, unknown, true))
+            named("min_pass_rate", at_least(least, pass_rate, scored_cases, unknown, SHARE))
         }));
         gates.extend(threshold.min_mean.map(|least| {
-            named("min_mean", at_least(least, mean, scored_cases, unknown, pass_rate.is_some()))
+            named("min_mean", at_least(least, mean, scored_cases, unknown, gauge.range))
         }));
         gates.extend(threshold.min_win_rate.map(|least| {
-            named("min_win_rate", at_least(least, mean, scored_cases, unknown, true))
+            named("min_win_rate", at_least(least, mean, scored_cases, unknown, SHARE))
         }));
         gates.extend(threshold.max_error_rate.map(|most| {
             let rate = share(errored_cases, errored_cases + scored_cases).unwrap_or(0.0);
@@ -203,7 +222,7 @@ fn gates(result: &SuiteResult, baseline: Option<&SuiteResult>) -> Vec<Gate> {
             pass_rate(trials, 1).map(|it| it.rate),
             trials.len() + missing - open,
             open,
-            true,
+            SHARE,
         );
         Gate { name: "--min-pass-rate".into(), outcome, detail }
     }));
@@ -240,13 +259,22 @@ fn gates(result: &SuiteResult, baseline: Option<&SuiteResult>) -> Vec<Gate> {
     gates
 }
 
-/// `is_share` if each of the `unknown` values would be from 0 to 1. Otherwise any one could decide.
+/// A mean of `known` values, once `count` more of this value have joined them.
+pub(super) fn mean_with(mean: f64, known: usize, value: f64, count: usize) -> f64 {
+    if count == 0 {
+        mean
+    } else {
+        (mean * known as f64 + value * count as f64) / (known + count) as f64
+    }
+}
+
+/// Each of the `unknown` values could be anywhere in `range`.
 fn at_least(
     least: f64,
     figure: Option<f64>,
     known: usize,
     unknown: usize,
-    is_share: bool,
+    range: [f64; 2],
 ) -> (Outcome, String) {
     let undecided = if unknown > 0 { format!(", with {unknown} undecided") } else { String::new() };
     let Some(figure) = figure else {
@@ -255,11 +283,8 @@ fn at_least(
             format!("there is no such figure{undecided}"),
         );
     };
-    let holds = |rest: usize| {
-        (figure * known as f64 + rest as f64) / (known + unknown) as f64 + ROUNDING >= least
-    };
-    let outcome = match (holds(0), holds(unknown)) {
-        _ if unknown > 0 && !is_share => Outcome::Error,
+    let holds = |value: f64| mean_with(figure, known, value, unknown) + ROUNDING >= least;
+    let outcome = match (holds(range[0]), holds(range[1])) {
         (true, _) => Outcome::Pass,
         (_, false) => Outcome::Fail,
         _ => Outcome::Error,
@@ -279,17 +304,24 @@ mod tests {
 
     #[test]
     fn a_gate_is_decided_only_where_no_error_could_turn_it() {
-        let of_ten = |least| at_least(least, Some(0.75), 8, 2, true).0;
+        let of_ten = |least| at_least(least, Some(0.75), 8, 2, SHARE).0;
         assert_eq!(
             [0.6, 0.7, 0.8, 0.81].map(of_ten),
             [Outcome::Pass, Outcome::Error, Outcome::Error, Outcome::Fail]
         );
         assert_eq!(
-            [0, 1].map(|unknown| at_least(3.0, Some(4.0), 9, unknown, false).0),
+            [0, 1].map(|unknown| at_least(
+                3.0,
+                Some(4.0),
+                9,
+                unknown,
+                [f64::NEG_INFINITY, f64::INFINITY]
+            )
+            .0),
             [Outcome::Pass, Outcome::Error]
         );
         assert_eq!(
-            [0, 1].map(|unknown| at_least(0.0, None, 0, unknown, true).0),
+            [0, 1].map(|unknown| at_least(0.0, None, 0, unknown, SHARE).0),
             [Outcome::Fail, Outcome::Error]
         );
     }

@@ -77,7 +77,17 @@ impl Subject {
         command
     }
 
+    /// `cofferdam eval` in the place of `run`.
+    pub(crate) fn eval(&self) -> Command {
+        let has_gateway = !matches!(self.agent, Agent::Cursor | Agent::Hosted);
+        self.launch(&["eval"], if has_gateway { &["--script=../script.json"] } else { &[] })
+    }
+
     fn command(&self, flags: &[&str]) -> Command {
+        self.launch(&["run", "some arguments"], flags)
+    }
+
+    fn launch(&self, words: &[&str], flags: &[&str]) -> Command {
         let mount = |file: &str| format!("--mount={}/{file}:/opt/agent:ro", repository().display());
         let own = match self.agent {
             Agent::Claude => ["--model=claude-sonnet-4-6", "--env=CLAUDE_CODE_MAX_RETRIES=1"]
@@ -101,8 +111,12 @@ impl Subject {
             ],
         };
         let _ = std::fs::remove_dir_all(self.project.beside("out"));
-        let mut command = self.project.cofferdam(&["run", "some arguments", "--out=../out"]);
-        command.args(own).args(flags).env("CURSOR_API_KEY", "cursor-canary-0123456789");
+        let mut command = self.project.cofferdam(words);
+        command
+            .arg("--out=../out")
+            .args(own)
+            .args(flags)
+            .env("CURSOR_API_KEY", "cursor-canary-0123456789");
         if self.agent == Agent::Hosted {
             command
                 .env("OPENAI_BASE_URL", self.project.read("../url"))

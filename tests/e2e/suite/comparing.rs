@@ -116,3 +116,18 @@ fn pairwise_asks_in_both_orders_and_gates_on_the_win_rate() {
         (6, Some(cofferdam::suite::Mark::Score(1.0)))
     );
 }
+
+#[test]
+fn a_case_that_the_baseline_left_undecided_is_no_win() {
+    let more = "judges: [{name: pairwise, model: claude-x}]\nthresholds: {pairwise: {min_win_rate: 0.9}}\nhooks: {before_each: [{command: 'test $CASE_ID != $BROKEN'}]}";
+    let project = scripted(more, &[("a", "exit $CODE"), ("b", "true")]);
+    eval(&project, &["--env=CODE=1"]).env("BROKEN", "b").finish().expect(1);
+    project.sh("mv ../out ../before");
+    let model = judging(|_| None);
+    eval(&project, &["--env=CODE=0", "--baseline=../before"])
+        .env("BROKEN", "none")
+        .envs(model.variables())
+        .finish()
+        .expect(3)
+        .said("the baseline left this case undecided");
+}

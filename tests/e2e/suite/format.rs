@@ -104,6 +104,7 @@ fn a_mistake_stops_the_suite_before_any_trial_and_a_dry_run_starts_none() {
         ("judges: [{name: j, samples: many}]", &[], "judges[0].samples"),
         ("judges: [{name: j, model: m, prompt: '{{ inputs | nosuch }}'}]", &[], "unknown filter"),
         ("", &["--model=m"], "has no {model}"),
+        ("thresholds: {godo: {}}", &[], "is for no judge"),
         ("outputs: [{path: ../x}]", &[], "without .."),
         ("sandbox: {memroy: 1g}", &[], "no key memroy"),
         ("permissions: {deny: [Bash]}", &[], "cli cannot honour it"),
@@ -119,4 +120,17 @@ fn a_mistake_stops_the_suite_before_any_trial_and_a_dry_run_starts_none() {
     project.write("cases/b/input.yaml", json!({"other": 1}).to_string());
     eval(&project, &["--dry-run"]).finish().expect(2).said("{script} has no value");
     assert!(!project.beside("out").exists());
+}
+
+#[test]
+fn every_agent_runs_a_suite_with_its_judges() {
+    use crate::agents::{Agent, Subject};
+    for agent in [Agent::Claude, Agent::Codex, Agent::Pi, Agent::Cli, Agent::Cursor, Agent::Hosted]
+    {
+        let subject = Subject::new(agent, &["mkdir -p out; cp input.yaml out/copy"]);
+        let judges = "[{name: c, command: cmp out/copy .case/input.yaml}, {name: j, check: \"return outputs['out_content'] == 'x: 1' and 'Done.' in outputs['conversation']\"}]";
+        subject.project.write("cases/a/input.yaml", "x: 1").write("eval.yaml", format!("execution: {{prompt: go}}\ndataset: {{path: cases}}\noutputs: [{{path: out}}]\njudges: {judges}"));
+        subject.eval().finish().expect(0);
+        assert_eq!(only(&subject.project).judges.len(), 2, "{agent:?}");
+    }
 }

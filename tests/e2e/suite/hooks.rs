@@ -78,3 +78,27 @@ fn a_secret_that_a_hook_hands_on_is_in_no_file_and_no_report() {
     assert_eq!(only(&project).judges["j"].rationale, "[REDACTED]\n{'late': 1}");
     project.assert_run_folder_lacks("canary");
 }
+
+#[test]
+fn one_steps_secret_is_hidden_in_the_next_and_a_judges_in_its_verdict() {
+    let project = scripted("", &[("a", "")]);
+    let suite = r#"
+execution: {steps: [{id: one, prompt: echo $A_TOKEN > /workspace/kept}, {id: two, prompt: cat kept}]}
+runner: {type: cli, command: [sh]}
+dataset: {path: cases}
+hooks: {before_step: [{command: "echo env: {A_TOKEN: $FIRST$STEP_ID-12345} > .hook-outputs.yaml"}]}
+judges:
+  - {name: j, check: "return False, outputs['stdout']"}
+  - name: agent
+    prompt: Judge.
+    agent: {inputs: [], runner: {type: cli, env: {B_TOKEN: $SECOND}, command: [sh, -c, 'printf "\173\"score\": 1, \"rationale\": \"$B_TOKEN $(ls)\"\175" > output/score.json']}}
+"#;
+    project.write("eval.yaml", suite);
+    eval(&project, &[]).envs([("FIRST", "canary-"), ("SECOND", "canary-67890")]).finish().expect(1);
+    let judges = only(&project).judges;
+    assert_eq!(
+        [&judges["j"].rationale, &judges["agent"].rationale],
+        ["[REDACTED]\n", "[REDACTED] output"]
+    );
+    project.assert_run_folder_lacks("canary");
+}

@@ -83,8 +83,8 @@ fn a_batch_is_one_run_whose_files_and_cost_are_dealt_out() {
         "outputs: [{path: out}]",
         &[("a", "touch out/x"), ("b", "")],
     );
-    assert!(eval(&project, &[]).finish().expect(1).out().contains("left 1 files for 2 entries"));
-    assert_eq!(outcomes(&project), [Fail; 2]);
+    eval(&project, &[]).finish().expect(0).said("no case gets the files of the output out");
+    assert_eq!(project.sh("find ../out/cases -name x"), "");
 }
 
 #[test]

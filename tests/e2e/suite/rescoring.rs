@@ -135,3 +135,18 @@ fn a_bare_resume_passes_over_a_later_look_at_one_case() {
     }
     project.cofferdam(&["eval", "--resume"]).finish().expect(1).said("with 2 trials from before");
 }
+
+#[test]
+fn an_agent_that_failed_gets_no_second_try_for_a_judges_sake() {
+    let project = scripted(
+        "judges: [{name: c, command: 'true'}]",
+        &[("a", "git commit -qm m --allow-empty; exit 1")],
+    );
+    eval(&project, &[]).finish().expect(1);
+    let run = project.saved("cases/a/result.json");
+    project.write("eval.yaml", project.read("eval.yaml").replace("'true'", "ls"));
+    ["--rescore", "--resume"]
+        .into_iter()
+        .for_each(|flag| drop(resume(&project, &[flag]).finish().expect(1)));
+    assert!(project.saved("cases/a/result.json") == run);
+}

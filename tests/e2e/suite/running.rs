@@ -56,7 +56,14 @@ fn what_an_agent_wrote_stays_text_in_the_log_and_in_every_report() {
     );
     let finished = eval(
         &project,
-        &["--junit=../reports/junit.xml", "--env", "A_TOKEN=canary-12345", "--env=MODE=x"],
+        &[
+            "--junit=../reports/junit.xml",
+            "--env",
+            "A_TOKEN=canary-12345",
+            "--env=MODE=x",
+            "--env=DB=hush",
+            "--redact-pattern=hush",
+        ],
     )
     .env("GITHUB_STEP_SUMMARY", project.beside("step.md"))
     .finish()
@@ -71,7 +78,7 @@ fn what_an_agent_wrote_stays_text_in_the_log_and_in_every_report() {
     assert!(
         log.starts_with("fail a b: good: x ::error::y")
             && log.contains(
-                "again: cofferdam eval eval.yaml --env=A_TOKEN --env=MODE=x --case='a b'\n"
+                "again: cofferdam eval eval.yaml --env=A_TOKEN --env=MODE=x --env=DB --case='a b'\n"
             ),
         "{log}"
     );
@@ -225,6 +232,13 @@ fn an_agent_that_fails_escapes_no_judge_unless_its_case_does() {
         ("check: \"return outputs['exit_code'] == 0 or None\"", "min_pass_rate: 1", 1),
         ("check: return 5", "min_mean: 4", 1),
         ("check: return True, if: annotations", "min_pass_rate: 1", 0),
+        (
+            "check: return True, if: \"outputs['annotations'] or annotations.get('outputs')\"",
+            "min_pass_rate: 1",
+            0,
+        ),
+        ("check: return 1 / 0, score_range: [1, 5]", "min_mean: 2", 3),
+        ("check: return 1 / 0, score_range: [1, 5]", "min_mean: 3", 1),
     ] {
         project.write("cases/a/annotations.yaml", "x: 1").write(
             "eval.yaml",
@@ -261,4 +275,7 @@ fn an_agent_that_breaks_the_setup_of_a_command_judge_has_failed() {
         &[("a", "rm input.yaml")],
     );
     assert!(eval(&project, &[]).finish().expect(1).out().contains("after the agent's work"));
+    eval(&project, &["--setup=mkdir only-once"]).finish().expect(3);
+    project.write("eval.yaml", project.read("eval.yaml") + "\nhooks: {before_each: [{command: \"echo 'env: {GIVEN: x}' > .hook-outputs.yaml\"}]}");
+    eval(&project, &["--setup=test $GIVEN"]).finish().expect(0);
 }

@@ -26,7 +26,7 @@ const DEFAULT_BUDGET_USD: f64 = 2.0;
 
 pub(super) struct Agent {
     agent: &'static dyn agent::Agent,
-    options: RunOptions,
+    pub(super) options: RunOptions,
     /// The top folders of the trial's files that it gets. `None` is all.
     inputs: Option<Vec<PathBuf>>,
     context: Vec<PathBuf>,
@@ -170,7 +170,9 @@ impl Agent {
             .prefix("judge-")
             .tempdir_in(hearing.leg.plan.runner.cache("tmp")?)?;
         let is_given = |path: &Path| {
-            self.inputs.as_ref().is_none_or(|tops| tops.iter().any(|top| path.starts_with(top)))
+            self.inputs.as_ref().is_none_or(|tops| {
+                tops.iter().any(|top| path.starts_with(top.strip_prefix(".").unwrap_or(top)))
+            })
         };
         for (name, text) in hearing.outputs["files"]
             .as_object()

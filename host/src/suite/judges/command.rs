@@ -13,7 +13,7 @@ use crate::sandbox::Backend;
 use crate::suite::score::Workplace;
 use crate::suite::store::{self, COMMANDS};
 use crate::suite::{fingerprint, outputs, stage};
-use crate::{Redactor, RunOptions, Stdio, Workspace, text};
+use crate::{RunOptions, RunResult, Stdio, Workspace, text};
 
 /// Where the command finds its case's folder, which the agent never had.
 const CASE: &str = ".case";
@@ -62,22 +62,11 @@ async fn run(script: &str, judge: &Judge, hearing: &Hearing<'_>, workplace: &Wor
     };
     (options.gateway.record, options.gateway.replay, options.telemetry.telemetry) =
         (None, None, Some(false));
-    let (scrubber, merged) =
-        (workplace.scrubber.clone(), options.clone().over(plan.runner.defaults()));
-    options.redactors.push(Redactor::new(move |text| scrubber.text(text)));
-    let is_sealed = !merged.gateway.names_hosts()
-        && merged.sandbox.network.is_none()
-        && merged.sandbox.backend != Some(Backend::Local);
-    let argv = ["sh", "-c", &format!("exec 2>&1\n{script}")].map(String::from).into();
-    let run = hearing
-        .run(&judge.file_name(), |out| {
-            plan.runner.exec(
-                argv,
-                Stdio::new(empty(), sink(), sink()),
-                RunOptions { out: Some(out), ..options },
-            )
-        })
-        .await?;
+    options
+        .env
+        .extend(workplace.env.iter().map(|(name, value)| (name.clone(), value.as_str().into())));
+    options.redactors.push(workplace.scrubber.clone().into());
+    let run = execute(hearing, &judge.file_name(), script, options.clone()).await?;
     let said = String::from_utf8_lossy(
         &outputs::tail(&out.join(STDOUT), RATIONALE_BYTES).unwrap_or_default(),
     )
@@ -98,10 +87,54 @@ async fn run(script: &str, judge: &Judge, hearing: &Hearing<'_>, workplace: &Wor
         {
             Ok((false.into(), format!("{error}: {said}")))
         }
-        // It passed before the agent, and with nothing to reach only the agent's work has changed since.
-        Some(error) if error.kind == ErrorKind::Setup && is_sealed => {
+        Some(error)
+            if error.kind == ErrorKind::Setup
+                && passes_without_the_agent(hearing, judge, options).await =>
+        {
             Ok((false.into(), format!("after the agent's work, {error}")))
         }
         Some(error) => Err(error.to_string()),
     }
+}
+
+async fn execute(
+    hearing: &Hearing<'_>,
+    name: &str,
+    script: &str,
+    options: RunOptions,
+) -> Result<RunResult, String> {
+    let argv = ["sh", "-c", &format!("exec 2>&1\n{script}")].map(String::from).into();
+    hearing
+        .run(name, |out| {
+            hearing.leg.plan.runner.exec(
+                argv,
+                Stdio::new(empty(), sink(), sink()),
+                RunOptions { out: Some(out), ..options },
+            )
+        })
+        .await
+}
+
+/// Whether the setup, with nothing outside to fail, passes twice on a workspace that no agent has touched.
+async fn passes_without_the_agent(
+    hearing: &Hearing<'_>,
+    judge: &Judge,
+    options: RunOptions,
+) -> bool {
+    let (plan, name) = (hearing.leg.plan, format!("{}.control", judge.file_name()));
+    let RunOptions { gateway, sandbox, setup, .. } = options.clone().over(plan.runner.defaults());
+    let is_sealed = !gateway.names_hosts()
+        && sandbox.network.is_none()
+        && sandbox.backend != Some(Backend::Local);
+    let Some(Ok(untouched)) =
+        is_sealed.then(|| stage::workspace(plan, std::slice::from_ref(hearing.case), None))
+    else {
+        return false;
+    };
+    let options = RunOptions {
+        workspace: Some(Workspace::Dir(untouched.path().into())),
+        setup: setup.map(|once| [once.clone(), once].concat()),
+        ..options
+    };
+    execute(hearing, &name, "true", options).await.is_ok_and(|run| run.error.is_none())
 }

@@ -39,8 +39,7 @@ impl Hearing<'_> {
             None => Ok(Value::Null),
         };
         let is_exempt = |judge: &&&Judge| {
-            judge.is_chosen_by_case()
-                && by_python.as_ref().is_ok_and(|all| all[&judge.name]["skipped"] == true)
+            by_python.as_ref().is_ok_and(|all| all[&judge.name]["exempt"] == true)
         };
         let (mut scores, exempt) = (
             BTreeMap::new(),

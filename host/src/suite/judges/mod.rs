@@ -18,7 +18,7 @@ use super::file::{self, Feedback};
 use super::plan::Plan;
 use super::result::Mark;
 use super::source::Source;
-use crate::{ConfigError, Runner, text};
+use crate::{ConfigError, RunOptions, Runner, text};
 use agent::Agent;
 use builtin::Builtin;
 pub(super) use hearing::Hearing;
@@ -213,9 +213,17 @@ impl Judge {
         self.sources.iter().filter(is_imported).filter(is_given).map(warn).collect()
     }
 
-    /// Whether its `if` looks only at the case, so that no agent can escape it.
-    fn is_chosen_by_case(&self) -> bool {
-        self.condition.as_ref().is_some_and(|condition| !condition.contains("outputs"))
+    /// Of its numbers, where that is known beforehand.
+    pub(super) fn scale(&self) -> Option<[f64; 2]> {
+        match &self.kind {
+            Kind::Model(model) => model.scale.range(),
+            _ => self.range,
+        }
+    }
+
+    /// Those of an agent that judges, with its variables.
+    pub(super) fn options(&self) -> Option<&RunOptions> {
+        if let Kind::Model(model) = &self.kind { model.agent().map(|it| &it.options) } else { None }
     }
 
     pub(super) fn needs_workspace(&self) -> bool {

@@ -188,8 +188,12 @@ impl Model {
         }
     }
 
+    pub(super) fn agent(&self) -> Option<&Agent> {
+        if let Asker::Agent(agent) = &self.asker { Some(agent) } else { None }
+    }
+
     pub(super) fn kind_name(&self) -> &'static str {
-        if matches!(self.asker, Asker::Agent(_)) { "agent" } else { "llm" }
+        if self.agent().is_some() { "agent" } else { "llm" }
     }
 
     pub(super) fn rehearse(

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::model::{Asked, MAX_PROMPT_FILE_BYTES};
 use super::{Hearing, PAIRWISE, material, scale};
 use crate::suite::plan::Plan;
-use crate::suite::result::{Mark, Scored};
-use crate::suite::store::Work;
+use crate::suite::result::{Mark, Scored, SuiteResult};
+use crate::suite::store::{self, Work};
 use crate::suite::{file, outputs};
 use crate::{ConfigError, Status, text};
 
@@ -46,21 +46,28 @@ impl Pairwise {
         self.asked.rehearse(plan, &format!("{key}.{PAIRWISE}.1"))
     }
 
-    /// `None` where the baseline has no decided run of the case. An agent that failed loses to one that did not.
+    /// `None` where the baseline was not to have the case. An agent that failed loses to one that did not.
     pub(in crate::suite) async fn score(
         &self,
         hearing: &Hearing<'_>,
         attempt: u32,
         status: Status,
     ) -> Option<Scored> {
-        let (plan, all) = (hearing.leg.plan, &hearing.leg.plan.baseline.as_ref()?.trials);
+        let (plan, SuiteResult { trials: all, missing_trials, .. }) =
+            (hearing.leg.plan, hearing.leg.plan.baseline.as_ref()?);
         let of_case = all[all.partition_point(|trial| trial.case < hearing.case.id)..]
             .iter()
             .take_while(|trial| trial.case == hearing.case.id);
+        if of_case.clone().next().is_none()
+            && !missing_trials.contains(&store::key(&hearing.case.id, 1))
+        {
+            return None;
+        }
         let rival = of_case
             .filter(|trial| trial.status != Status::Infrastructure)
-            .min_by_key(|trial| trial.attempt != attempt)?;
+            .min_by_key(|trial| trial.attempt != attempt);
         let said = async {
+            let rival = rival.ok_or("the baseline left this case undecided")?;
             if let successes @ ([false, _] | [_, false]) =
                 [status, rival.status].map(|it| it == Status::Success)
             {

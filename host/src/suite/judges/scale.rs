@@ -28,6 +28,10 @@ impl Scale {
         matches!(self, Self::Boolean)
     }
 
+    pub(super) fn range(self) -> Option<[f64; 2]> {
+        if let Self::Number { range, .. } = self { Some(range) } else { None }
+    }
+
     /// Its name and its schema.
     pub(super) fn tool(self) -> (&'static str, Value) {
         let (tool, field, kind) = match self {

@@ -48,13 +48,21 @@ def function_of(judge: Json) -> Callable[[Json], Any] | None:
     return lambda outputs: names["check"](outputs, judge["arguments"])
 
 
+def is_about_the_case(condition: str) -> bool:
+    """Whether it looks at nothing that an agent can change."""
+    text = ast.unparse(ast.parse(condition.strip()))
+    for key in ("annotations", "inputs"):
+        text = text.replace(f"outputs['{key}']", "case").replace(f"outputs.get('{key}'", "case(0")
+    return not any(isinstance(node, ast.Name) and node.id == "outputs" for node in ast.walk(ast.parse(text)))
+
+
 def decide(judge: Json, outputs: Json | None) -> Json:
     condition, function = compile((judge["if"] or "True").strip(), "if", "eval"), function_of(judge)
     if outputs is None:
         return {}
     outputs = {**outputs, **outputs.get("steps", {}).get(judge["step"], {})}
     if not eval(condition, {"__builtins__": {}, "annotations": outputs["annotations"], "outputs": outputs}):
-        return {"skipped": True}
+        return {"skipped": True, "exempt": is_about_the_case(judge["if"])}
     said = function(outputs) if function else None
     is_pair = isinstance(said, (tuple, list)) and len(said) == 2
     value, rationale = said if is_pair else (getattr(said, "value", said), getattr(said, "rationale", ""))
