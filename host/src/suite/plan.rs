@@ -4,25 +4,22 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde_json::json;
-
 use super::case::Case;
-use super::file::GivenFile;
 use super::fingerprint::Fingerprint;
-use super::hooks::Handed;
+use super::hidden::{answers, every_secret};
 use super::invocation::Invocation;
 use super::judges::{Judge, PAIRWISE, Pairwise};
 use super::manifest::Seat;
 use super::result::Limits;
 use super::source::Source;
 use super::tools::Handlers;
-use super::{SuiteOptions, SuiteResult, refuse, reward, stage, store};
+use super::{SuiteOptions, SuiteResult, refuse, reward, stage};
 use crate::answers::Answers;
 use crate::gateway::Pool;
 use crate::judge::JudgeOptions;
 use crate::secret::Scrubber;
 use crate::telemetry::Tracker;
-use crate::{ConfigError, GatewayOptions, RunOptions, Runner, Workspace};
+use crate::{ConfigError, GatewayOptions, RunOptions, Runner};
 
 const MAX_DEFAULT_JOBS: usize = 16;
 
@@ -162,69 +159,6 @@ impl Plan {
         Ok(plan)
     }
 
-    fn check_cases(&self) -> Result<(), ConfigError> {
-        for case in &self.cases {
-            case.annotations().and(self.rehearsed_steps(case))?;
-        }
-        for given in &self.file.dataset.workspace.files {
-            if let GivenFile::OfProject { source, .. } = given
-                && !self.root.join(source).canonicalize().is_ok_and(|real| !self.answers.has(&real))
-            {
-                return Err(self.mistake(format!(
-                    "the source {} is missing, or is among the suite's cases and judges",
-                    source.display()
-                )));
-            }
-        }
-        Ok(())
-    }
-
-    /// Each step's prompt and options, with stand-ins for what the steps before it will say.
-    fn rehearsed_steps(&self, case: &Case) -> Result<Vec<(String, RunOptions)>, ConfigError> {
-        let mut earlier = json!({});
-        let rehearse = |step: &super::invocation::Step| {
-            let asked = step.for_case(&self.file, case, &earlier);
-            step.id.iter().for_each(|id| {
-                earlier[id] = json!({"output": "output", "exit_code": 0, "files": ["file"]})
-            });
-            asked
-        };
-        self.invocation.steps.iter().map(rehearse).collect()
-    }
-
-    /// Finds what would stop this case's agent or judges, such as a missing key.
-    pub(super) fn rehearse(self: &Arc<Self>, index: usize) -> Result<(), ConfigError> {
-        let (case, key) = (&self.cases[index], store::key(&self.cases[index].id, 1));
-        if !self.options.rescore {
-            let workspace = stage::workspace(self, &self.cases[index..=index], None)
-                .map_err(|source| ConfigError::Workspace { path: case.folder.clone(), source })?;
-            let name = if self.file.is_batch() { store::BATCH } else { &key };
-            for (step, (prompt, mut options)) in
-                self.invocation.steps.iter().zip(self.rehearsed_steps(case)?)
-            {
-                options.workspace = Some(Workspace::Dir(workspace.path().into()));
-                tape(&mut options.gateway, &step.name(name));
-                // A replay has no recording of a step that was never reached.
-                if step.id.is_some()
-                    && options.gateway.replay.as_ref().is_some_and(|it| !it.exists())
-                {
-                    continue;
-                }
-                self.runner.check(
-                    step.agent,
-                    Handlers::rehearsal(self, step.agent, prompt),
-                    options,
-                )?;
-            }
-        }
-        // A replay needs no key, and has no recording where a judge was left out.
-        if self.invocation.options.gateway.replay.is_none() {
-            self.judges.iter().try_for_each(|judge| judge.rehearse(self, &key))?;
-            self.pairwise.iter().try_for_each(|judge| judge.rehearse(self, &key))?;
-        }
-        Ok(())
-    }
-
     /// For a model that judges or answers. It shares the suite's keys, prices, budget and stand-ins for the model, and
     /// none of the agent's limits. `name` is that of its recording.
     pub(super) fn helper(&self, name: &str) -> (Runner, RunOptions) {
@@ -252,26 +186,6 @@ impl Plan {
         options.env.extend(asked.env);
         options.env_from_host.extend(asked.env_from_host);
         (self.runner.clone().with_defaults(RunOptions::default()), options)
-    }
-
-    /// With the secrets among what hooks have handed on.
-    pub(super) fn scrubber_for(&self, handed: &Handed) -> std::io::Result<Scrubber> {
-        if handed.ever.is_empty() {
-            return Ok(self.scrubber.clone());
-        }
-        let mut options = every_secret(&self.invocation, &self.judges);
-        options.env.extend(
-            handed
-                .ever
-                .iter()
-                .enumerate()
-                .map(|(place, (name, value))| (format!("H{place}_{name}"), value.as_str().into())),
-        );
-        Ok(self
-            .runner
-            .channels(&self.runner.for_afterwards(options))
-            .map_err(std::io::Error::other)?
-            .0)
     }
 
     pub(super) fn limits(&self) -> Limits {
@@ -330,54 +244,6 @@ fn check_min_pass_rate(options: &SuiteOptions, judges: &[Judge]) -> Result<(), C
         )),
         _ => Ok(()),
     }
-}
-
-fn answers<'a>(setting: &'a Setting, secrets: impl Iterator<Item = &'a PathBuf>) -> Answers {
-    let Setting { source, options, .. } = setting;
-    // A case can be a link to a folder elsewhere.
-    let links = source
-        .dataset
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|it| it.path())
-        .filter(|it| it.is_symlink());
-    let tapes = options.run.gateway.clone().over(&setting.runner.defaults().gateway);
-    let hidden = source
-        .layers
-        .iter()
-        .chain(secrets)
-        .chain([&source.dataset, &source.runs])
-        .chain(&options.run.out)
-        .chain(&options.baseline)
-        .cloned();
-    // Some are yet to be made.
-    let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
-    hidden
-        .chain(links)
-        .chain([tapes.script, tapes.record, tapes.replay].into_iter().flatten())
-        .map(|path| real(source.root.join(path)))
-        .filter(|path| *path != source.root)
-        .collect()
-}
-
-/// Options with the variables of every step and judge, for the secrets among them.
-fn every_secret(invocation: &Invocation, judges: &[Judge]) -> RunOptions {
-    let mut options = invocation.options.clone();
-    let steps = invocation.steps.iter().filter(|step| step.id.is_some()).map(|step| &step.options);
-    for (place, other) in steps.chain(judges.iter().filter_map(Judge::options)).enumerate() {
-        options.env.extend(
-            other.env.iter().map(|(name, value)| (format!("S{place}_{name}"), value.clone())),
-        );
-        options.env_from_host.extend(
-            other
-                .env_from_host
-                .iter()
-                .map(|(name, source)| (format!("S{place}_{name}"), source.clone())),
-        );
-    }
-    options
 }
 
 /// Of a folder with several contenders, the same one.
