@@ -6,7 +6,7 @@ use super::filter::Role;
 use super::holds::Holds;
 use super::host_dir::HostDir;
 use super::keep::keep;
-use super::patch::Patch;
+use super::patch::{MAX_PATCHED_BYTES, MAX_SHOWN_BYTES, Patch};
 use super::path::RelPath;
 use super::spool::Content;
 use super::step::Step;
@@ -46,7 +46,7 @@ pub(super) fn settle(
     } else {
         if fate == Fate::Both {
             // First, while the folder still has the old side.
-            let mut patch = Patch::new(folder, host.root());
+            let mut patch = Patch::new(folder, host.root(), MAX_SHOWN_BYTES);
             let left_out = work(&steps)
                 .filter(|step| step.ruling.is_ok() && patch.add(step, &host).is_err())
                 .count();
@@ -88,7 +88,7 @@ fn work<'s, 'a>(steps: &'s [Step<'a>]) -> impl Iterator<Item = &'s Step<'a>> {
 }
 
 fn save_patch(steps: &[Step<'_>], holds: &Holds<'_>, host: &HostDir, ledger: &mut Ledger<'_>) {
-    let mut patch = Patch::new(ledger.folder, host.root());
+    let mut patch = Patch::new(ledger.folder, host.root(), MAX_PATCHED_BYTES);
     for step in work(steps) {
         let outcome = step.ruling.and_then(|role| {
             if holds.holds(step, role) { Err(SkipReason::HeldBack) } else { patch.add(step, host) }

@@ -1,4 +1,4 @@
-//! A read-only run's changes, in the form that `git apply` reads. Every file is diffed as lines of
+//! A run's changes, in the form that `git apply` reads. Every file is diffed as lines of
 //! bytes, which git applies to binary files too.
 
 use std::io::{self, Read, Write};
@@ -16,7 +16,10 @@ use crate::result::SkipReason;
 use crate::run_folder::{PATCH, RunFolder, ScrubbedFile};
 
 /// Both sides of a file are held in memory.
-const MAX_PATCHED_BYTES: u64 = 64 << 20;
+pub(super) const MAX_PATCHED_BYTES: u64 = 64 << 20;
+
+/// For a patch beside a write-back, which loses no work by leaving a file out.
+pub(super) const MAX_SHOWN_BYTES: u64 = 4 << 20;
 
 /// After this the diff is still right, only longer than it need be.
 const DIFF_EFFORT: Duration = Duration::from_secs(1);
@@ -29,12 +32,14 @@ pub(super) struct Patch<'a> {
     /// The workspace's place in its repository. Git reads a patch's paths from the top, and passes
     /// over those outside the current folder without a word.
     prefix: &'a Path,
+    /// Of one file.
+    limit: u64,
     file: Option<io::Result<ScrubbedFile>>,
 }
 
 impl<'a> Patch<'a> {
-    pub(super) fn new(folder: &'a RunFolder, workspace: &'a Path) -> Self {
-        Self { folder, prefix: prefix(workspace), file: None }
+    pub(super) fn new(folder: &'a RunFolder, workspace: &'a Path, limit: u64) -> Self {
+        Self { folder, prefix: prefix(workspace), limit, file: None }
     }
 
     /// A failure to write shows in [`finish`](Self::finish).
@@ -42,8 +47,11 @@ impl<'a> Patch<'a> {
         let old = match step.base {
             Some(base @ &Version::File { mode, .. }) => {
                 // Only the host still has the file as it went in.
-                let old =
-                    Side::file(host.read(step.path).map_err(|_| SkipReason::Conflict)?, mode)?;
+                let old = Side::file(
+                    host.read(step.path).map_err(|_| SkipReason::Conflict)?,
+                    mode,
+                    self.limit,
+                )?;
                 let is_original = Version::of_file(step.path, old.bytes.as_slice(), mode)
                     .is_ok_and(|now| now == *base);
                 Some(is_original.then_some(old).ok_or(SkipReason::Conflict)?)
@@ -52,7 +60,7 @@ impl<'a> Patch<'a> {
             _ => None,
         };
         let new = match step.content {
-            Some(Content::File(bytes)) => Some(Side::file(bytes, bytes.mode)?),
+            Some(Content::File(bytes)) => Some(Side::file(bytes, bytes.mode, self.limit)?),
             Some(Content::Link(target)) => Some(Side::link(target)),
             None => None,
         };
@@ -90,13 +98,10 @@ struct Side {
 }
 
 impl Side {
-    fn file(contents: impl Read, mode: u32) -> Result<Self, SkipReason> {
+    fn file(contents: impl Read, mode: u32, limit: u64) -> Result<Self, SkipReason> {
         let mut bytes = Vec::new();
-        contents
-            .take(MAX_PATCHED_BYTES + 1)
-            .read_to_end(&mut bytes)
-            .map_err(|_| SkipReason::Unreadable)?;
-        if bytes.len() as u64 > MAX_PATCHED_BYTES {
+        contents.take(limit + 1).read_to_end(&mut bytes).map_err(|_| SkipReason::Unreadable)?;
+        if bytes.len() as u64 > limit {
             return Err(SkipReason::TooLarge);
         }
         Ok(Self { git_mode: if mode & 0o100 == 0 { 0o100_644 } else { 0o100_755 }, bytes })
