@@ -254,6 +254,20 @@ fn a_skill_may_have_a_dot_in_its_name_and_a_budget_takes_a_models_alias() {
 }
 
 #[test]
+fn a_plugin_keeps_the_dot_in_its_own_name() {
+    let (project, model) = (Project::new(), Server::greeting());
+    project
+        .write("p/.claude-plugin/plugin.json", r#"{"name": "my.plugin"}"#)
+        .write("p/skills/a.b/SKILL.md", "---\ndescription: Does.\n---\nMY-OWN-TEXT\n");
+    project
+        .cofferdam(&["run", "--skill=a.b", "--plugin-dir=p"])
+        .envs(model.variables())
+        .finish()
+        .expect(0);
+    assert!(model.requests()[0].text.contains("MY-OWN-TEXT"));
+}
+
+#[test]
 fn a_server_that_it_leaves_running_is_no_timeout() {
     let project = Project::new();
     let call = ("Bash", json!({"command": "tail -f /dev/null", "run_in_background": true}));

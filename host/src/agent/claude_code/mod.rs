@@ -179,7 +179,10 @@ impl Agent for ClaudeCode {
             let skill =
                 brief.plugins.iter().find_map(|it| it.qualified(skill)).unwrap_or(skill.clone());
             // In a plugin, that is how it spells `rfe.create`.
-            let skill = if skill.contains(':') { skill.replace('.', "-") } else { skill };
+            let skill = match skill.split_once(':') {
+                Some((plugin, name)) => format!("{plugin}:{}", name.replace('.', "-")),
+                None => skill,
+            };
             brief.prompt = format!("/{skill} {}", brief.prompt).trim_end().into();
         }
         Ok(Box::new(ClaudeSession {
