@@ -6,6 +6,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use serde::de::DeserializeOwned;
+
 use crate::result::{RunResult, SCHEMA_VERSION};
 use crate::secret::{Scrubbed, Scrubber};
 use crate::{ConfigError, Environment};
@@ -146,16 +148,21 @@ impl RunResult {
             );
             return Err(ConfigError::File { path: folder.into(), reason });
         }
-        let result =
-            serde_json::from_str::<Self>(&crate::text::read_file(&path, MAX_RESULT_BYTES)?);
-        match result.map_err(|error| error.to_string()) {
-            Ok(result) if result.schema_version <= SCHEMA_VERSION => {
-                Ok(Self { run_dir: Some(folder.into()), ..result })
-            }
-            result => Err(ConfigError::File {
-                path,
-                reason: result.err().unwrap_or("a later release wrote it".into()),
-            }),
-        }
+        let result = load(&path, "", |it: &Self| it.schema_version)?;
+        Ok(Self { run_dir: Some(folder.into()), ..result })
     }
+}
+
+/// A file of ours that has a format version. `doubt` opens the error for one that does not parse.
+pub(crate) fn load<T: DeserializeOwned>(
+    path: &Path,
+    doubt: &str,
+    version: fn(&T) -> u32,
+) -> Result<T, ConfigError> {
+    let reason = match serde_json::from_str(&crate::text::read_file(path, MAX_RESULT_BYTES)?) {
+        Ok(stored) if version(&stored) <= SCHEMA_VERSION => return Ok(stored),
+        Ok(_) => "a later release wrote it".into(),
+        Err(error) => format!("{doubt}{error}"),
+    };
+    Err(ConfigError::File { path: path.into(), reason })
 }

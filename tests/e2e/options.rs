@@ -133,8 +133,8 @@ fn the_arguments_that_harden_are_applied_with_no_warning() {
 #[test]
 fn the_arguments_that_loosen_are_applied_and_each_is_warned_of_once() {
     let project = Project::new();
-    project.write("../shared/file", "shared\n");
-    let volume = format!("-v {}:/shared:ro", project.beside("shared").display());
+    project.write("../lent/file", "shared\n");
+    let volume = format!("-v {}:/shared:ro", project.beside("lent").display());
     let flags = unsafe_arguments(&[
         "--cap-add=SYS_PTRACE",
         "--device=/dev/zero:/dev/mine",

@@ -179,11 +179,11 @@ pub(super) struct ReportArgs {
 #[derive(Args)]
 #[command(
     mut_arg("agent", |it| it.help("The agent, or several with commas between (default: the suite's)")),
- mut_arg("model", |it| it.help("The model, or several with commas between (default: the suite's)")),
- mut_arg("budget", |it| it.help("The most for the whole suite to spend, in US dollars (default: none)")),
- mut_arg("record", |it| it.value_name("DIR").help("Save the model's replies in this folder, for --replay")),
- mut_arg("replay", |it| it.value_name("DIR").help("Answer from these recordings in the model's place. Needs no key")),
- mut_arg("out", |it| it.help("The suite's folder (default: a new one under eval/runs)"))
+    mut_arg("model", |it| it.help("The model, or several with commas between (default: the suite's)")),
+    mut_arg("budget", |it| it.help("The most for the whole suite to spend, in US dollars (default: none)")),
+    mut_arg("record", |it| it.value_name("DIR").help("Save the model's replies in this folder, for --replay")),
+    mut_arg("replay", |it| it.value_name("DIR").help("Answer from these recordings in the model's place. Needs no key")),
+    mut_arg("out", |it| it.help("The suite's folder (default: a new one under eval/runs)"))
 )]
 pub(super) struct EvalArgs {
     /// The suite's file

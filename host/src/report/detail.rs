@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::run_folder::{MESSAGES, PATCH, PROMPT, STDERR, STDOUT};
 use crate::suite::events::Events;
-use crate::suite::store::{self, EVENTS, Work};
+use crate::suite::store::{self, BATCH, COLLECTION, EVENTS, STEPS, Work};
 use crate::suite::{Trial, outputs::tail};
 use crate::{Message, RunResult, text};
 
@@ -24,6 +24,14 @@ pub(super) fn run_folders(trial: &Trial) -> Vec<PathBuf> {
         |_| vec![trial.folder.clone()],
         |work| work.runs.iter().filter_map(real).collect(),
     )
+}
+
+/// A case or a step may have that name too.
+pub(super) fn is_batch(folder: &Path) -> bool {
+    let is_named = folder
+        .file_name()
+        .is_some_and(|name| name.to_string_lossy().split('@').next() == Some(BATCH));
+    is_named && folder.parent().is_some_and(|parent| parent.join(COLLECTION).exists())
 }
 
 /// In about `room` bytes.
@@ -58,8 +66,8 @@ pub(super) fn of_run(folder: &Path, room: usize) -> Value {
         .filter(|it| !it.1.is_empty());
     let changes = changes.map(|(how, paths)| json!({"how": how, "count": paths.len(), "paths": text::abridge(&paths[..paths.len().min(LISTED_PATHS)].join(", "), 100 + room / 20)}));
     json!({
-        "step": folder.parent().filter(|parent| parent.ends_with("steps")).and(folder.file_name()).map(|name| name.to_string_lossy()),
-        "shared": folder.file_name().is_some_and(|name| name.to_string_lossy().split('@').next() == Some("batch")) && Work::load(folder).is_err(),
+        "step": folder.parent().filter(|parent| parent.ends_with(STEPS)).and(folder.file_name()).map(|name| name.to_string_lossy()),
+        "shared": is_batch(folder),
         "status": run.status, "seconds": run.duration_s, "turns": run.spending.num_turns, "models": run.spending.models_used,
         "memory": run.sandbox.and_then(|it| it.usage.peak_memory_bytes).map(text::size),
         "refused": run.gateway.refused_hosts, "warnings": run.warnings.iter().take(10).collect::<Vec<_>>(),

@@ -55,11 +55,7 @@ pub fn html(results: &[SuiteResult], out: &mut impl Write) -> io::Result<()> {
                         &format!("id=\"detail-{next}\""),
                         &detail::of_run(
                             &folder,
-                            if folder.parent() == result.run_dir.canonicalize().ok().as_deref() {
-                                *TRIAL_BYTES.end()
-                            } else {
-                                each
-                            },
+                            if detail::is_batch(&folder) { *TRIAL_BYTES.end() } else { each },
                         ),
                     )?;
                 }

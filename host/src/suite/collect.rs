@@ -102,8 +102,11 @@ impl Harvest<'_> {
 
     fn sign_off(&self, error: Option<RunError>, digest: Option<String>) -> io::Result<Vec<Work>> {
         for ran in self.runs {
-            run_folder::save(&ran.folder, RUN_RESULT, &metrics(&ran.result))
-                .and_then(|()| run_folder::save(&ran.folder, EVENTS, &ran.events))?;
+            run_folder::save(&ran.folder, EVENTS, &ran.events)?;
+            // A trial's own folder gets the trial's, below.
+            if ran.folder != self.folders[0] {
+                run_folder::save(&ran.folder, RUN_RESULT, &metrics(&ran.result))?;
+            }
         }
         let ((whole, figures), mut data) =
             (self.sum_up(error, digest), Value::from(self.handed.data.clone()));

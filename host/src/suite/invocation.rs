@@ -90,7 +90,7 @@ impl Step {
     ) -> Result<Self, ConfigError> {
         let Source { file, root, .. } = source;
         let own = written.runner.as_ref().unwrap_or(&file.runner);
-        // A step that names its own agent keeps it, with the file's model.
+        // A step that names its own agent keeps it.
         let keeps_own = written
             .runner
             .as_ref()

@@ -15,8 +15,8 @@ use super::source::Source;
 use super::store::Store;
 use super::{Contender, Shard, SuiteOptions, refuse};
 use crate::result::SCHEMA_VERSION;
-use crate::run_folder::{self, MARKER, MAX_RESULT_BYTES, RunFolder};
-use crate::{ConfigError, RunResult, text};
+use crate::run_folder::{self, MARKER, RunFolder};
+use crate::{ConfigError, RunResult};
 
 pub(super) const SUITE: &str = "suite.json";
 
@@ -41,19 +41,11 @@ pub(super) struct Entry {
 impl Manifest {
     pub(super) fn read(folder: &Path) -> Result<Self, ConfigError> {
         let path = folder.join(SUITE);
-        match serde_json::from_str::<Self>(&text::read_file(&path, MAX_RESULT_BYTES)?)
-            .map_err(|error| error.to_string())
-        {
-            Ok(manifest)
-                if manifest.schema_version <= SCHEMA_VERSION && !manifest.contenders.is_empty() =>
-            {
-                Ok(manifest)
-            }
-            read => Err(ConfigError::File {
-                path,
-                reason: read.err().unwrap_or("a later release wrote it".into()),
-            }),
+        let manifest = run_folder::load(&path, "", |it: &Self| it.schema_version)?;
+        if manifest.contenders.is_empty() {
+            return Err(ConfigError::File { path, reason: "it has no contender".into() });
         }
+        Ok(manifest)
     }
 
     /// Makes the options and the cases those of this run, which is to be scored again.
@@ -102,8 +94,8 @@ impl Manifest {
             .collect())
     }
 
-    fn is_of(&self, chosen: &[Case]) -> bool {
-        self.cases.iter().eq(chosen.iter().map(|case| &case.id))
+    fn is_of<'a>(&self, chosen: impl IntoIterator<Item = &'a Case>) -> bool {
+        self.cases.iter().eq(chosen.into_iter().map(|case| &case.id))
     }
 }
 
@@ -247,12 +239,11 @@ fn change(then: &Manifest, now: &[Entry], plan: &Plan) -> Option<(&'static str, 
         then.contenders.len() != now.len()
             || !then.contenders.iter().zip(now).all(|(a, b)| same(a, b))
     };
-    let (as_before, has_the_cases) =
-        ("give them as they were", then.cases.iter().eq(plan.chosen().iter().map(|case| &case.id)));
+    let as_before = "give them as they were";
     let changes = [
         (differs(|a, b| a.contender == b.contender), "the agents or the models", as_before),
         (
-            !has_the_cases
+            !then.is_of(plan.chosen())
                 || then.shard != plan.options.shard
                 || then.repeat.get() != plan.repeat(),
             "the choice of cases, --shard or --repeat",

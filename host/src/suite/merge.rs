@@ -7,8 +7,7 @@ use super::manifest::{Manifest, SUITE};
 use super::refuse;
 use super::result::{Gate, Outcome, SuiteResult};
 use crate::ConfigError;
-use crate::result::SCHEMA_VERSION;
-use crate::run_folder::RESULT;
+use crate::run_folder::{self, RESULT};
 
 impl SuiteResult {
     /// The result in one contender's folder.
@@ -26,19 +25,15 @@ impl SuiteResult {
                 ),
             });
         }
-        match super::store::read::<Self>(&path) {
-            Ok(mut result) if result.schema_version <= SCHEMA_VERSION => {
-                result.trials.iter_mut().for_each(|trial| {
-                    trial.folder = super::store::trial_folder(folder, &trial.key())
-                });
-                Ok(Self { run_dir: folder.into(), ..result })
-            }
-            Ok(_) => Err(ConfigError::File { path, reason: "a later release wrote it".into() }),
-            Err(error) => Err(ConfigError::File {
-                path,
-                reason: format!("it is not the result of a suite: {error}"),
-            }),
-        }
+        let mut result =
+            run_folder::load(&path, "it is not the result of a suite: ", |it: &Self| {
+                it.schema_version
+            })?;
+        result
+            .trials
+            .iter_mut()
+            .for_each(|trial| trial.folder = super::store::trial_folder(folder, &trial.key()));
+        Ok(Self { run_dir: folder.into(), ..result })
     }
 
     /// The result of each contender in a suite's folder.

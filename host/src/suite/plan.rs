@@ -17,6 +17,7 @@ use super::{SuiteOptions, SuiteResult, refuse, reward, stage};
 use crate::answers::Answers;
 use crate::gateway::Pool;
 use crate::judge::JudgeOptions;
+use crate::sandbox::SandboxOptions;
 use crate::secret::Scrubber;
 use crate::telemetry::Tracker;
 use crate::{ConfigError, GatewayOptions, RunOptions, Runner};
@@ -116,7 +117,7 @@ impl Plan {
                 experiment,
             )
         };
-        // Real files name a local store, which only MLflow's own client can write.
+        // A file may name a local store, which only MLflow's own client can write.
         let tracker = source.file.mlflow.as_ref().map(find_tracker).and_then(|found| {
             let reason = found.as_ref().err().map_or(
                 "set mlflow.tracking_uri or MLFLOW_TRACKING_URI".into(),
@@ -186,6 +187,13 @@ impl Plan {
         options.env.extend(asked.env);
         options.env_from_host.extend(asked.env_from_host);
         (self.runner.clone().with_defaults(RunOptions::default()), options)
+    }
+
+    /// For a judge that needs nothing of the agent's sandbox but where it runs.
+    pub(super) fn bare_sandbox(&self) -> SandboxOptions {
+        let SandboxOptions { backend, runtime, .. } =
+            self.invocation.options.sandbox.clone().over(&self.runner.defaults().sandbox);
+        SandboxOptions { backend, runtime, ..SandboxOptions::default() }
     }
 
     pub(super) fn limits(&self) -> Limits {

@@ -23,40 +23,23 @@ pub(super) fn digest(root: &Path) -> io::Result<String> {
         .into_iter()
         .filter_entry(|it| it.depth() > 1 || it.file_name() != ".git")
     {
-        let (entry, mut contents) = (entry?, XxHash3_128::new());
+        let entry = entry?;
         let (path, kind) = (entry.path(), entry.file_type());
-        if kind.is_file() {
-            io::copy(&mut fs::File::open(path)?, &mut Hashing(&mut contents))?;
-        }
+        let contents = if kind.is_file() {
+            crate::workspace::hash(fs::File::open(path)?)
+        } else {
+            crate::workspace::hash(io::empty())
+        }?;
         let runs = kind.is_file() && path.metadata()?.permissions().mode() & 0o100 != 0;
         hash.write(
             format!(
                 "{:?}",
-                (
-                    path.strip_prefix(root),
-                    kind.is_dir(),
-                    runs,
-                    fs::read_link(path).ok(),
-                    contents.finish_128()
-                )
+                (path.strip_prefix(root), kind.is_dir(), runs, fs::read_link(path).ok(), contents)
             )
             .as_bytes(),
         );
     }
     Ok(format!("{:032x}", hash.finish_128()))
-}
-
-struct Hashing<'a>(&'a mut XxHash3_128);
-
-impl io::Write for Hashing<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
 
 /// The error says why it cannot be done.

@@ -25,12 +25,13 @@ const DISCARDED: &str = "discarded";
 const CASES: &str = "cases";
 /// For an output that has the name of a file of ours.
 const DISPLACED: &str = "_outputs";
-pub(super) const BATCH: &str = "batch";
+pub(crate) const BATCH: &str = "batch";
 pub(super) const RUN_RESULT: &str = "run_result.json";
+pub(crate) const COLLECTION: &str = "collection.json";
 pub(crate) const EVENTS: &str = "events.json";
 pub(super) const HOOK_OUTPUTS: &str = "hook_outputs.yaml";
 pub(super) const MODIFIED: &str = "_modified";
-pub(super) const STEPS: &str = "steps";
+pub(crate) const STEPS: &str = "steps";
 pub(super) const ANSWERS: &str = "answers";
 
 pub(super) fn key(case: &str, attempt: u32) -> String {

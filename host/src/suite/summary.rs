@@ -88,7 +88,7 @@ pub(super) fn save(plan: &Plan, result: &SuiteResult) -> io::Result<()> {
                 .collect::<BTreeMap<_, _>>(),
         )
     };
-    run_folder::save(folder, "collection.json", &trials().map(counts).collect::<BTreeMap<_, _>>())?;
+    run_folder::save(folder, store::COLLECTION, &trials().map(counts).collect::<BTreeMap<_, _>>())?;
     let (execution, options) = (&plan.file.execution, &plan.invocation.options);
     let mode = if plan.file.is_batch() { "batch" } else { "case" };
     let version = trials().take(1).find_map(|trial| {

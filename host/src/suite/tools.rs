@@ -217,8 +217,7 @@ impl Desk {
             notes.asked += 1;
             Some(notes.asked).filter(|&asked| asked <= MAX_QUESTIONS)?
         };
-        let (case, Asked { dialect, model }) =
-            (&self.plan.cases[self.case], Asked::named(all.model()).ok()?);
+        let (case, asked) = (&self.plan.cases[self.case], Asked::named(all.model()).ok()?);
         let inputs: Vec<_> = if self.plan.file.is_batch() {
             &self.plan.cases[..]
         } else {
@@ -234,14 +233,12 @@ impl Desk {
         );
         let schema = json!({"type": "object", "properties": {"label": {"type": "string", "enum": labels}}, "required": ["label"]});
         let question = Question {
-            dialect,
-            prefers_litellm: false,
-            model,
             system: SYSTEM.into(),
-            prompt: self.plan.scrubber.text(&prompt),
-            images: Vec::new(),
-            tool: "submit_answer",
-            schema,
+            ..asked.question(
+                ("submit_answer", schema),
+                self.plan.scrubber.text(&prompt),
+                Vec::new(),
+            )
         };
         let (runner, mut options) = self.plan.helper(&format!("{}.answer-{number}", self.name));
         options.out = Some(self.folder.join(store::ANSWERS).join(number.to_string()));

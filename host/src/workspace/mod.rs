@@ -42,6 +42,7 @@ use listing::Listing;
 pub(crate) use patch::prefix as patch_prefix;
 use path::RelPath;
 use version::Version;
+pub(crate) use version::hash;
 pub(crate) use withhold::Guarded;
 
 /// The most files, folders and links that are copied in. Twice as many may be there at the end.

@@ -30,6 +30,12 @@ impl Version {
     }
 }
 
+/// Of its bytes, whatever it is called.
+pub(crate) fn hash(inner: impl Read) -> io::Result<u128> {
+    let mut hashing = Hashing { inner, hasher: XxHash3_128::new(), index: None };
+    io::copy(&mut hashing, &mut io::sink()).map(|_| hashing.hasher.finish_128())
+}
+
 /// Hashes a file as it is read.
 pub(super) struct Hashing<R> {
     inner: R,

@@ -10,7 +10,6 @@ use super::Hearing;
 use super::model::EVIDENCE;
 use super::scale::Scale;
 use crate::agent::{self, Feature};
-use crate::sandbox::SandboxOptions;
 use crate::suite::file::{self, AgentJudge};
 use crate::suite::invocation::{self, DEFAULT_AGENT};
 use crate::suite::plan::Plan;
@@ -112,9 +111,7 @@ impl Agent {
 
     fn options(&self, plan: &Plan, name: &str) -> (Runner, RunOptions) {
         let (runner, mut base) = plan.helper(name);
-        let SandboxOptions { backend, runtime, .. } =
-            plan.invocation.options.sandbox.clone().over(&plan.runner.defaults().sandbox);
-        base.sandbox = SandboxOptions { backend, runtime, ..Default::default() };
+        base.sandbox = plan.bare_sandbox();
         let gateway = GatewayOptions {
             budget: self.options.gateway.budget.or(base.gateway.budget),
             max_turns: None,

@@ -109,25 +109,22 @@ impl Judge {
         {
             return Err("score_range must rise, and does not go with feedback_type: bool".into());
         }
-        let mut sources: Vec<_> = prompt_file
-            .iter()
-            .chain(&written.context)
-            .chain(agent.iter().flat_map(|it| &it.context))
-            .map(|path| root.join(path))
-            .collect();
+        let context = || {
+            written
+                .context
+                .iter()
+                .chain(agent.iter().flat_map(|it| &it.context))
+                .map(|path| root.join(path))
+        };
+        let prompt_path = prompt_file.as_ref().map(|path| root.join(path));
+        let mut sources: Vec<_> = prompt_path.clone().into_iter().chain(context()).collect();
         let is_tested = |path: &Path| {
             path.ends_with("CLAUDE.md")
                 || path.starts_with(root.join(".context"))
                 || path.ancestors().any(|it| it.join("SKILL.md").exists())
         };
-        let context = written
-            .context
-            .iter()
-            .chain(agent.iter().flat_map(|it| &it.context))
-            .map(|path| root.join(path))
-            .filter(|path| !is_tested(path));
         let mut secrets: Vec<_> =
-            context.chain(prompt_file.iter().map(|path| root.join(path))).collect();
+            context().filter(|path| !is_tested(path)).chain(prompt_path).collect();
         let asker = || match Agent::of(written, model, source, runner)? {
             Some(agent) => Ok::<_, String>(model::Asker::Agent(Box::new(agent))),
             None => Asked::of(model).map(model::Asker::Direct),

@@ -45,8 +45,8 @@ pub(super) enum Asker {
 
 /// A model that is called directly.
 pub(in crate::suite) struct Asked {
-    pub(in crate::suite) dialect: Dialect,
-    pub(in crate::suite) model: String,
+    dialect: Dialect,
+    model: String,
 }
 
 impl Asked {
@@ -75,7 +75,7 @@ impl Asked {
         Ok(Self { dialect, model: model.into() })
     }
 
-    pub(super) fn question(
+    pub(in crate::suite) fn question(
         &self,
         (tool, schema): (&'static str, Value),
         prompt: String,
@@ -222,6 +222,11 @@ impl Model {
             .map_err(|error| error.to_string())?;
         let (prompt, mut samples) =
             (hearing.leg.plan.scrubber.text(&(prompt + &self.context)), Vec::new());
+        let images = if self.agent().is_none() {
+            outputs::images(hearing.folder, outputs)
+        } else {
+            Vec::new()
+        };
         for sample in 1..=self.samples {
             let name = format!("{}.{sample}", judge.file_name());
             let answer = match &self.asker {
@@ -229,11 +234,7 @@ impl Model {
                     hearing
                         .ask(
                             &name,
-                            asked.question(
-                                self.scale.tool(),
-                                prompt.clone(),
-                                outputs::images(hearing.folder, outputs),
-                            ),
+                            asked.question(self.scale.tool(), prompt.clone(), images.clone()),
                         )
                         .await?
                 }

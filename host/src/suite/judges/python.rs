@@ -15,7 +15,7 @@ use walkdir::WalkDir;
 use super::{Judge, Kind};
 use crate::RunOptions;
 use crate::agent::{File, archive};
-use crate::sandbox::{Sandbox, SandboxError, SandboxOptions};
+use crate::sandbox::{Sandbox, SandboxError};
 use crate::suite::plan::Plan;
 use crate::suite::refuse;
 
@@ -61,13 +61,11 @@ impl Python {
         if formula.is_none() && plan.judges.iter().all(|judge| judge.in_python().is_none()) {
             return Ok(None);
         }
-        let SandboxOptions { backend, runtime, .. } =
-            plan.invocation.options.sandbox.clone().over(&plan.runner.defaults().sandbox);
         let sandbox = plan
             .runner
             .clone()
             .with_defaults(RunOptions::default())
-            .sandbox(&SandboxOptions { backend, runtime, ..SandboxOptions::default() })
+            .sandbox(&plan.bare_sandbox())
             .await?;
         let python = Self { sandbox, idle: Mutex::default() };
         let checked = async {
